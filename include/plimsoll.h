@@ -1,0 +1,354 @@
+/* Plimsoll: LLM inference inside a memory plan that is fixed before the first request.
+ *
+ * An engine goes through three stages, and can be closed in any of them:
+ *
+ *     plim_open    reads a model's headers, tokenizer and chat template, but no weights
+ *     plim_plan    fits the limits to the memory budgets and lists every region
+ *     plim_start   commits that plan, loads the weights and starts serving
+ *
+ * Once plim_start has returned, no function here allocates, and no request can fail for memory.
+ *
+ * Structs. One that begins with `size` may grow at its end in later releases. Zero it, set `size`
+ * to its sizeof (PLIM_INIT does both), and the library reads or writes only that much. Unless its
+ * comment says otherwise, a field left zero takes its default.
+ *
+ * Errors. A function that can fail returns a status and, if `error` is not NULL, describes the
+ * failure there. The library never exits the process and prints nothing by itself.
+ *
+ * Threads. plim_open, plim_plan, plim_start and plim_close need the engine to themselves. Every
+ * other function may be called from any thread, but one request belongs to one thread at a time.
+ * Engines share nothing.
+ */
+#ifndef PLIMSOLL_H
+#define PLIMSOLL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PLIM_API __attribute__((visibility("default")))
+#define PLIM_VERSION "0.1.0"
+#define PLIM_INIT(type) ((type){.size = sizeof(type)})
+
+typedef struct plim_engine plim_engine;
+typedef struct plim_request plim_request;
+typedef int32_t plim_token;
+
+/* ---- Errors ---------------------------------------------------------------------------------- */
+
+typedef enum plim_status {
+    PLIM_OK = 0,
+    PLIM_ERROR_ARGUMENT,    /* a bad option, prompt or order of calls */
+    PLIM_ERROR_FILE,        /* a file is missing, unreadable or damaged */
+    PLIM_ERROR_UNSUPPORTED, /* a sound model or setting that this release cannot run */
+    PLIM_ERROR_MEMORY,      /* the plan does not fit; never the result of a request */
+    PLIM_ERROR_DEVICE,      /* the device is absent or has failed */
+    PLIM_ERROR_SYSTEM,      /* the operating system or the network refused something */
+    PLIM_ERROR_TOO_LONG,    /* the prompt exceeds the context or a stated limit */
+    PLIM_ERROR_BUSY,        /* the queue is full; nothing was started, so ask again later */
+} plim_status;
+
+typedef struct plim_error {
+    plim_status status;
+    char field[60];     /* the option at fault, or empty */
+    char message[1024]; /* names the cause and gives the numbers; may quote a file or a request */
+} plim_error;
+
+/* ---- Opening --------------------------------------------------------------------------------- */
+
+typedef struct plim_open_options {
+    size_t size;
+    /* Jinja source that replaces the model's chat template. */
+    const char *chat_template;
+    /* Stretches the context by this factor: YaRN's factor if the model uses it, else linear. */
+    float rope_scale;
+    /* Read only the tokenizer and the template. Such an engine cannot be planned. */
+    bool text_only;
+} plim_open_options;
+
+/* Opens a GGUF file (any part of a split one) or a Hugging Face folder. `options` may be NULL. */
+PLIM_API plim_status plim_open(const char *path, const plim_open_options *options,
+                               plim_engine **engine, plim_error *error);
+
+/* Gives back everything: threads, memory, descriptors and the device. Requests that are still
+ * open end with it and must not be used again. NULL is allowed. */
+PLIM_API void plim_close(plim_engine *engine);
+
+typedef struct plim_model_info {
+    size_t size;
+    const char *family;   /* "llama", "qwen3", ...; strings live as long as the engine */
+    const char *encoding; /* the encoding of most weights: "BF16", "Q4_K", ... */
+    uint64_t parameters;
+    uint32_t layers;
+    uint32_t vocabulary;
+    uint32_t trained_context;
+    bool has_chat_template;
+} plim_model_info;
+
+PLIM_API void plim_get_model_info(const plim_engine *engine, plim_model_info *info);
+
+/* ---- Planning -------------------------------------------------------------------------------- */
+
+/* What an engine can hold. In plim_plan a limit left zero is fitted to the budgets, and one that
+ * is set is never lowered. */
+typedef struct plim_limits {
+    size_t size;
+    uint32_t context;      /* tokens in one request, prompt and output together */
+    uint32_t kv_tokens;    /* tokens that running requests hold between them; at least `context` */
+    uint32_t max_requests; /* requests that run at once */
+    uint32_t max_queue;    /* further requests that may wait; PLIM_QUEUE_NONE for none */
+    uint32_t batch_tokens; /* tokens in one step; at least `max_requests` */
+    /* These follow from the limits above, and cannot be set. */
+    uint32_t queue_tokens; /* prompt tokens that waiting requests hold between them */
+    uint32_t prompt_bytes; /* one prompt as text, as chat JSON, or rendered */
+} plim_limits;
+
+#define PLIM_QUEUE_NONE UINT32_MAX
+
+typedef struct plim_plan_options {
+    size_t size;
+    /* "auto" (the default), "cpu", "cuda" or "cuda:N". "cpu:portable" runs the plain C kernels. */
+    const char *device;
+    uint32_t threads;
+    uint64_t host_budget_bytes;   /* includes what `reserve` asks for */
+    uint64_t device_budget_bytes; /* includes the GPU context */
+    const plim_limits *limits;
+    /* Host memory that the caller needs beside the engine's under the given limits, as a server
+     * does for its connections. Called many times while fitting. */
+    uint64_t (*reserve)(void *user, const plim_limits *limits);
+    void *user;
+} plim_plan_options;
+
+/* Reads no weights and commits nothing. May be repeated until plim_start. On PLIM_ERROR_MEMORY
+ * the message says by how much the plan is over, and gives settings that fit. */
+PLIM_API plim_status plim_plan(plim_engine *engine, const plim_plan_options *options,
+                               plim_error *error);
+
+/* The limits of a planned engine. Here a `max_queue` of none reads as 0. */
+PLIM_API void plim_get_limits(const plim_engine *engine, plim_limits *limits);
+
+typedef enum plim_memory_class {
+    PLIM_MEMORY_OWNED,   /* exact to the byte, and resident once started */
+    PLIM_MEMORY_RUNTIME, /* an allowance for drivers and libraries, checked at the start */
+    PLIM_MEMORY_KERNEL,  /* the operating system's, bounded by settings */
+} plim_memory_class;
+
+typedef struct plim_region {
+    size_t size;
+    const char *name; /* "group.part": "model.weights", "cache.kv", ... */
+    uint32_t device;  /* for plim_get_device */
+    plim_memory_class memory_class;
+    uint64_t bytes;
+} plim_region;
+
+/* Fills in one region of the plan. Returns false once `index` is past the last. */
+PLIM_API bool plim_get_region(const plim_engine *engine, uint32_t index, plim_region *region);
+
+typedef struct plim_device {
+    size_t size;
+    const char *name;        /* "host", "cuda:0" */
+    const char *description; /* the hardware and the kernels chosen */
+    const char *note;        /* how the budget came about, and why "auto" chose this device */
+    uint64_t total_bytes;
+    uint64_t budget_bytes;
+    uint64_t owned_bytes;
+    uint64_t runtime_bytes;
+    /* In use now: the whole process's resident memory for the host, and the driver's figure for a
+     * GPU (0 until started). */
+    uint64_t measured_bytes;
+} plim_device;
+
+/* Fills in one device of the plan; device 0 is the host. Returns false once past the last. */
+PLIM_API bool plim_get_device(plim_engine *engine, uint32_t index, plim_device *device);
+
+/* ---- Starting -------------------------------------------------------------------------------- */
+
+typedef struct plim_start_options {
+    size_t size;
+    /* Called on the calling thread while weights load. Returning false abandons the start. */
+    bool (*progress)(void *user, uint64_t loaded_bytes, uint64_t total_bytes);
+    void *user;
+} plim_start_options;
+
+/* Commits the plan, loads, warms up and checks the allowances. After a failure, close the engine.
+ * `options` may be NULL. */
+PLIM_API plim_status plim_start(plim_engine *engine, const plim_start_options *options,
+                                plim_error *error);
+
+typedef struct plim_stats {
+    size_t size;
+    uint32_t running;
+    uint32_t queued;           /* waiting to start or to resume */
+    uint32_t kv_tokens_held;   /* by live requests, in whole pages */
+    uint32_t kv_tokens_cached; /* kept for reuse, and dropped when room is needed */
+    uint64_t steps;
+    uint64_t pauses;
+    uint64_t cancels;
+    uint64_t prompt_tokens;        /* of requests that have started */
+    uint64_t prompt_tokens_cached; /* the part of those that was not computed again */
+    uint64_t generated_tokens;
+    bool failed; /* the device has failed, and every request is refused */
+} plim_stats;
+
+PLIM_API void plim_get_stats(plim_engine *engine, plim_stats *stats);
+
+/* ---- Text ------------------------------------------------------------------------------------ */
+
+typedef enum plim_prompt_kind {
+    PLIM_PROMPT_TEXT,   /* UTF-8 */
+    PLIM_PROMPT_TOKENS, /* plim_token values, used as they are */
+    /* A JSON object with "messages" in OpenAI's form, and optionally "tools",
+     * "chat_template_kwargs" and "add_generation_prompt" (true by default). Other keys are
+     * ignored. The text of a message never becomes a control token. */
+    PLIM_PROMPT_CHAT,
+} plim_prompt_kind;
+
+typedef struct plim_prompt {
+    size_t size;
+    plim_prompt_kind kind;
+    const void *data;
+    size_t length;          /* in bytes, or in tokens for PLIM_PROMPT_TOKENS */
+    bool no_added_special;  /* text: leave out the tokens, such as BOS, that the tokenizer adds */
+    bool no_parsed_special; /* text: spellings of control tokens stay text */
+} plim_prompt;
+
+/* Stores at most `capacity` tokens, and sets `count` to how many the prompt has in all. Before
+ * plim_start this borrows memory for the call; afterwards `prompt_bytes` limits the prompt. */
+PLIM_API plim_status plim_tokenize(plim_engine *engine, const plim_prompt *prompt,
+                                   plim_token *tokens, size_t capacity, size_t *count,
+                                   plim_error *error);
+
+/* Stores at most `capacity` bytes of valid UTF-8, with no terminator, and sets `length` to how many
+ * there are in all. Control tokens are spelled out. */
+PLIM_API plim_status plim_detokenize(const plim_engine *engine, const plim_token *tokens,
+                                     size_t count, char *text, size_t capacity, size_t *length,
+                                     plim_error *error);
+
+/* The bytes of one token, which may be part of a character. NULL if there is no such token. */
+PLIM_API const char *plim_token_bytes(const plim_engine *engine, plim_token token, size_t *length);
+
+/* ---- Requests -------------------------------------------------------------------------------- */
+
+enum {
+    PLIM_STOPS_MAX = 16,
+    PLIM_STOP_BYTES_MAX = 256,
+    PLIM_BIASES_MAX = 512,
+    PLIM_TOP_LOGPROBS_MAX = 20,
+};
+
+typedef struct plim_string {
+    const char *data;
+    size_t length;
+} plim_string;
+
+/* A token with a number: a bias to add to its logit, or its log-probability. */
+typedef struct plim_scored_token {
+    plim_token token;
+    float score;
+} plim_scored_token;
+
+/* Zero is a real value for several of these, so begin with plim_get_request_defaults. Sampling
+ * applies biases, penalties, temperature, top-k, top-p, min-p and typical-p, in that order. */
+typedef struct plim_request_options {
+    size_t size;
+    uint32_t max_tokens; /* clamped to the room left in the context; may be 0 */
+    float temperature;   /* 0 picks the likeliest token */
+    uint32_t top_k;      /* 0 keeps all */
+    float top_p;
+    float min_p;
+    float typical_p;
+    float repetition_penalty; /* on tokens of the prompt and the output; 1 for none */
+    float presence_penalty;   /* on tokens of the output */
+    float frequency_penalty;  /* on tokens of the output */
+    uint64_t seed;            /* randomness depends on this and the position alone */
+    const plim_scored_token *biases;
+    uint32_t bias_count;
+    const plim_string *stops; /* the text ends before the first of these to appear */
+    uint32_t stop_count;
+    bool ignore_eos;
+    /* Keep log-probabilities, which are the model's own, from before any sampling setting. */
+    bool logprobs;
+    bool prompt_logprobs; /* for the prompt too; such a prompt bypasses the prefix cache */
+    uint32_t top_logprobs;
+    /* Pause while this many tokens wait for plim_poll, so that a reader who has stopped costs the
+     * others nothing. 0 never pauses. */
+    uint32_t max_unread_tokens;
+} plim_request_options;
+
+/* The model's own sampling settings, no limit on length, and a fresh random seed. */
+PLIM_API void plim_get_request_defaults(const plim_engine *engine, plim_request_options *options);
+
+/* Queues `count` requests for one prompt, all or none; request i uses `seed + i`. The prompt and
+ * the options are copied. Each request must be released. Requests share a planned pool for their
+ * results, so do not keep an older one unreleased while waiting for a newer one to finish. */
+PLIM_API plim_status plim_submit(plim_engine *engine, const plim_prompt *prompt,
+                                 const plim_request_options *options, plim_request **requests,
+                                 uint32_t count, plim_error *error);
+
+/* Frees a request. If it has not finished it is cancelled, and its memory is back within one step.
+ * NULL is allowed. */
+PLIM_API void plim_release(plim_request *request);
+
+/* A descriptor that turns readable when any request has news, for an event loop. Call
+ * plim_clear_wakeup, then poll each request until it has nothing more. */
+PLIM_API int plim_wakeup_descriptor(const plim_engine *engine);
+PLIM_API void plim_clear_wakeup(plim_engine *engine);
+
+/* Blocks until plim_poll has an event for the request. Returns false if the time ran out. */
+PLIM_API bool plim_wait(plim_request *request, uint32_t timeout_ms);
+
+typedef enum plim_finish {
+    PLIM_FINISH_NONE,
+    PLIM_FINISH_END,    /* an end-of-sequence token */
+    PLIM_FINISH_STOP,   /* a stop string */
+    PLIM_FINISH_LENGTH, /* `max_tokens`, or the end of the context */
+    PLIM_FINISH_ERROR,  /* the device failed; plim_get_progress has the cause */
+} plim_finish;
+
+/* One event for each generated token, then one with `finish` set and no token. */
+typedef struct plim_event {
+    size_t size;
+    plim_finish finish;
+    plim_token token;
+    uint32_t position; /* counted from the start of the prompt */
+    /* The text that became final with this event: valid UTF-8, often empty, and good until the next
+     * poll. Part of a character, or of what may become a stop string, is held back meanwhile. */
+    plim_string text;
+} plim_event;
+
+/* Takes the request's next event. Returns false if there is none yet, or none left. */
+PLIM_API bool plim_poll(plim_request *request, plim_event *event);
+
+typedef struct plim_progress {
+    size_t size;
+    uint32_t prompt_tokens;
+    uint32_t cached_tokens; /* of the prompt, taken from the prefix cache */
+    uint32_t generated_tokens;
+    plim_finish finish;      /* set as soon as the work ends, even if events are unread */
+    const plim_error *error; /* for PLIM_FINISH_ERROR */
+} plim_progress;
+
+PLIM_API void plim_get_progress(plim_request *request, plim_progress *progress);
+
+typedef struct plim_position {
+    size_t size;
+    plim_token token;
+    bool scored; /* false without logprobs, and for a prompt's first token */
+    float logprob;
+    uint32_t top_count;
+    plim_scored_token top[PLIM_TOP_LOGPROBS_MAX]; /* likeliest first */
+} plim_position;
+
+/* Reads any position of the prompt or the output, until the request is released. The prompt's
+ * scores are complete by the first event. Returns false if `index` is past the end. */
+PLIM_API bool plim_get_position(plim_request *request, uint32_t index, plim_position *position);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,31 @@
+/* Reading JSON, from files and clients alike, without the heap and to a bounded depth. */
+#ifndef BASE_JSON_H
+#define BASE_JSON_H
+
+#include <yyjson.h>
+
+#include "base/arena.h"
+#include "base/error.h"
+
+enum {
+    JSON_DEPTH_MAX = 128
+};
+
+/* The most that json_parse takes from its arena for a text of this length. */
+uint64_t json_memory_bytes(uint64_t text_bytes);
+
+/* Parses `text`, which may start with a byte-order mark and need not outlive the call. Failures
+ * have `status`, and say where the text went wrong. */
+yyjson_val *json_parse(string text, yyjson_read_flag flags, arena *memory, plim_status status,
+                       plim_error *error);
+
+/* An object's member. NULL if `object` is not one, or if the member is absent or null. */
+yyjson_val *json_get(yyjson_val *object, const char *key);
+
+/* A string's bytes; `data` is NULL for anything else. */
+string json_string(yyjson_val *value);
+
+/* Reads a whole number, however it is spelled: 1, 1.0 or 1e0. */
+bool json_integer(yyjson_val *value, int64_t *integer);
+
+#endif
