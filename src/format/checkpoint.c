@@ -1,0 +1,190 @@
+#include "format/checkpoint.h"
+
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdlib.h>
+
+#include "base/math.h"
+#include "base/utf8.h"
+#include "format/safetensors.h"
+
+enum {
+    SIGNATURE_BYTES = 64
+};
+
+/* Names what people often have in place of the file that they think they have. */
+static bool refuse_impostor(const char *path, string start, plim_error *error) {
+    static const struct {
+        const char *signature;
+        const char *verdict;
+    } impostors[] = {
+        {"version https://git-lfs", "a Git LFS pointer, not the file itself; run 'git lfs pull' in "
+                                    "its repository, or use 'plimsoll pull'"},
+        {"<!doctype html", "an HTML page, probably the error page of a failed download; check "
+                           "the address and download it again"},
+        {"<html", "an HTML page, probably the error page of a failed download; check the address "
+                  "and download it again"},
+        {"lmgg", "in the old ggml format; download a GGUF of the same model"},
+        {"fmgg", "in the old ggmf format; download a GGUF of the same model"},
+        {"tjgg", "in the old ggjt format; download a GGUF of the same model"},
+        {"PK\3\4", "a zip archive or a PyTorch checkpoint; use the model's safetensors or a GGUF"},
+    };
+    if (start.length == 0) {
+        return error_set(error, PLIM_ERROR_FILE, "%s is empty; download it again", path);
+    }
+    start = utf8_skip_mark(start);
+    while (string_starts_with(start, "\n") || string_starts_with(start, "\r") ||
+           string_starts_with(start, " ")) {
+        start = string_slice(start, 1, start.length);
+    }
+    for (size_t i = 0; i < COUNT_OF(impostors); i++) {
+        size_t length = strlen(impostors[i].signature);
+        if (start.length >= length &&
+            strncasecmp(start.data, impostors[i].signature, length) == 0) {
+            return error_set(error, PLIM_ERROR_FILE, "%s is %s", path, impostors[i].verdict);
+        }
+    }
+    return true;
+}
+
+bool checkpoint_too_large(const checkpoint *self, plim_error *error) {
+    return error_set(error, PLIM_ERROR_FILE, "%s: the headers are too large to be a model's",
+                     self->path);
+}
+
+const os_file *checkpoint_add_file(checkpoint *self, const char *path, plim_error *error) {
+    const char *kept_path = path == NULL ? NULL : arena_copy(self->kept, string_from(path));
+    if (kept_path == NULL) {
+        checkpoint_too_large(self, error);
+        return NULL;
+    }
+    if (self->file_count == CHECKPOINT_FILES_MAX) {
+        error_describe(error, PLIM_ERROR_UNSUPPORTED, "", "%s has more than %d files of weights",
+                       self->path, CHECKPOINT_FILES_MAX);
+        return NULL;
+    }
+    os_file *file = &self->files[self->file_count];
+    if (!os_file_open(file, kept_path, error)) {
+        return NULL;
+    }
+    self->file_count++;
+    char signature[SIGNATURE_BYTES];
+    string start = {signature, MIN(sizeof signature, file->bytes)};
+    bool sound = os_file_read(file, 0, signature, start.length, error) &&
+                 refuse_impostor(path, start, error);
+    return sound ? file : NULL;
+}
+
+uint64_t tensor_bytes(const tensor *entry) {
+    if (entry->encoding == ENCODING_COUNT) {
+        return 0;
+    }
+    uint64_t values = 1;
+    for (uint32_t i = 0; i < entry->rank; i++) {
+        values = size_multiply(values, entry->shape[i]);
+    }
+    return encoding_row_bytes(entry->encoding, values);
+}
+
+bool checkpoint_check_tensor(const tensor *entry, plim_error *error) {
+    uint64_t columns = entry->rank == 0 ? 1 : entry->shape[entry->rank - 1];
+    if (entry->encoding != ENCODING_COUNT &&
+        columns % encoding_describe(entry->encoding)->block_values != 0) {
+        return error_set(error, PLIM_ERROR_FILE,
+                         "%s: tensor %.*s has rows of %" PRIu64 " values, not whole %.*s blocks",
+                         entry->file->path, STRING_ARGUMENTS(entry->name), columns,
+                         STRING_ARGUMENTS(entry->type_name));
+    }
+    uint64_t end = size_add(entry->offset, tensor_bytes(entry));
+    if (end > entry->file->bytes) {
+        return error_set(error, PLIM_ERROR_FILE,
+                         "%s is incomplete: it has %" PRIu64 " bytes, and tensor %.*s ends at "
+                         "%" PRIu64 "; finish the download or start it again",
+                         entry->file->path, entry->file->bytes, STRING_ARGUMENTS(entry->name), end);
+    }
+    return true;
+}
+
+static int compare_names(const void *left, const void *right) {
+    string a = ((const tensor *)left)->name;
+    string b = ((const tensor *)right)->name;
+    int order = memcmp(a.data, b.data, MIN(a.length, b.length));
+    return order != 0 ? order : (a.length > b.length) - (a.length < b.length);
+}
+
+static bool sort_tensors(checkpoint *self, plim_error *error) {
+    qsort(self->tensors, self->tensor_count, sizeof(tensor), compare_names);
+    for (uint32_t i = 1; i < self->tensor_count; i++) {
+        if (string_equal(self->tensors[i - 1].name, self->tensors[i].name)) {
+            return error_set(error, PLIM_ERROR_FILE, "%s: tensor %.*s appears twice", self->path,
+                             STRING_ARGUMENTS(self->tensors[i].name));
+        }
+    }
+    return true;
+}
+
+bool checkpoint_open(checkpoint *self, const char *path, bool text_only, arena *kept,
+                     arena *scratch, plim_error *error) {
+    *self = (checkpoint){.path = path, .kept = kept, .scratch = scratch};
+    char *kept_path = arena_copy(kept, string_from(path));
+    self->tensors = arena_take(scratch, 0, sizeof(tensor));
+    if (kept_path == NULL || self->tensors == NULL) {
+        return checkpoint_too_large(self, error);
+    }
+    /* A safetensors file has no settings of its own, so it stands for its folder. */
+    bool in_folder = string_ends_with(string_from(path), ".safetensors") && os_is_file(path);
+    self->path = in_folder ? dirname(kept_path) : kept_path;
+    self->format = os_is_folder(self->path) ? CHECKPOINT_FOLDER : CHECKPOINT_GGUF;
+    bool opened = self->format == CHECKPOINT_GGUF ? gguf_open(self, text_only, error)
+                                                  : text_only || safetensors_open(self, error);
+    return opened && sort_tensors(self, error);
+}
+
+void checkpoint_close(checkpoint *self) {
+    for (; self->file_count > 0; self->file_count--) {
+        os_file_close(&self->files[self->file_count - 1]);
+    }
+}
+
+const tensor *checkpoint_find(const checkpoint *self, const char *name) {
+    tensor key = {.name = string_from(name)};
+    return bsearch(&key, self->tensors, self->tensor_count, sizeof(tensor), compare_names);
+}
+
+bool checkpoint_read_text(const checkpoint *self, const char *name, string *text,
+                          plim_error *error) {
+    *text = (string){0};
+    if (self->format != CHECKPOINT_FOLDER) {
+        return true;
+    }
+    const char *path = os_join_path(self->scratch, self->path, string_from(name));
+    if (path == NULL) {
+        return checkpoint_too_large(self, error);
+    }
+    if (!os_is_file(path)) {
+        return true;
+    }
+    if (!os_read_file(path, self->scratch, text, error) || !refuse_impostor(path, *text, error)) {
+        return false;
+    }
+    *text = utf8_skip_mark(*text);
+    return true;
+}
+
+bool checkpoint_read_json(const checkpoint *self, const char *name, yyjson_val **root,
+                          plim_error *error) {
+    *root = NULL;
+    string text;
+    if (!checkpoint_read_text(self, name, &text, error)) {
+        return false;
+    }
+    if (text.data == NULL) {
+        return true;
+    }
+    *root = json_parse(text, YYJSON_READ_ALLOW_INF_AND_NAN, self->scratch, PLIM_ERROR_FILE, error);
+    if (*root == NULL) {
+        return error_wrap(error, "%s in %s", name, self->path);
+    }
+    return yyjson_is_obj(*root) ||
+           error_set(error, PLIM_ERROR_FILE, "%s in %s is not a JSON object", name, self->path);
+}

@@ -1,0 +1,70 @@
+/* A model's files, whichever their format: where each tensor lies, and the settings beside them.
+ * Opening reads headers only. */
+#ifndef FORMAT_CHECKPOINT_H
+#define FORMAT_CHECKPOINT_H
+
+#include "base/json.h"
+#include "format/encoding.h"
+#include "format/gguf.h"
+#include "os/file.h"
+
+enum {
+    CHECKPOINT_FILES_MAX = 512,
+    CHECKPOINT_TENSORS_MAX = 1 << 18,
+    TENSOR_RANK_MAX = 8,
+};
+
+typedef struct tensor {
+    string name;
+    string type_name;
+    encoding encoding; /* ENCODING_COUNT for a type that we do not read */
+    uint32_t rank;
+    uint64_t shape[TENSOR_RANK_MAX]; /* outermost first */
+    const os_file *file;
+    uint64_t offset;
+} tensor;
+
+typedef enum checkpoint_format {
+    CHECKPOINT_GGUF,
+    CHECKPOINT_FOLDER, /* Hugging Face's layout: JSON files and safetensors */
+} checkpoint_format;
+
+typedef struct checkpoint {
+    checkpoint_format format;
+    const char *path; /* the folder, or the first GGUF part */
+    os_file files[CHECKPOINT_FILES_MAX];
+    uint32_t file_count;
+    arena *kept; /* holds the paths */
+
+    /* The rest lies in `scratch`, and goes with it once the model has been described. */
+    arena *scratch;
+    tensor *tensors; /* sorted by name */
+    uint32_t tensor_count;
+    gguf_metadata metadata; /* CHECKPOINT_GGUF */
+} checkpoint;
+
+/* With `text_only`, weight files are not looked at. After a failure, call checkpoint_close. */
+bool checkpoint_open(checkpoint *self, const char *path, bool text_only, arena *kept,
+                     arena *scratch, plim_error *error);
+void checkpoint_close(checkpoint *self);
+
+/* NULL if there is none. */
+const tensor *checkpoint_find(const checkpoint *self, const char *name);
+
+/* A file in the folder, read into `scratch`. One that is absent, as all are for GGUF, gives a NULL
+ * result and is no error. The JSON must be an object, and may hold Python's NaN and Infinity. */
+bool checkpoint_read_text(const checkpoint *self, const char *name, string *text,
+                          plim_error *error);
+bool checkpoint_read_json(const checkpoint *self, const char *name, yyjson_val **root,
+                          plim_error *error);
+
+/* For the format readers. */
+const os_file *checkpoint_add_file(checkpoint *self, const char *path, plim_error *error);
+/* Checks that a tensor's rows are whole blocks, and that its data lies inside its file. */
+bool checkpoint_check_tensor(const tensor *entry, plim_error *error);
+/* The data's size; 0 for a type that we do not read. */
+uint64_t tensor_bytes(const tensor *entry);
+/* Reports that the headers have outgrown their arena. */
+bool checkpoint_too_large(const checkpoint *self, plim_error *error);
+
+#endif

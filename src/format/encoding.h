@@ -1,0 +1,33 @@
+/* How weights are stored in files. A row is a run of blocks, and no block crosses a row's end. */
+#ifndef FORMAT_ENCODING_H
+#define FORMAT_ENCODING_H
+
+#include "base/string.h"
+
+typedef enum encoding {
+    ENCODING_F32,
+    ENCODING_F16,
+    ENCODING_BF16,
+    ENCODING_Q8_0,
+    ENCODING_Q4_0,
+    ENCODING_Q4_K,
+    ENCODING_Q6_K,
+    ENCODING_COUNT,
+} encoding;
+
+typedef struct encoding_info {
+    const char *name; /* as both GGUF and safetensors spell it */
+    uint32_t block_values;
+    uint32_t block_bytes;
+    /* The plain definition. `count` is a multiple of `block_values`. */
+    void (*decode)(const void *blocks, float *values, size_t count);
+} encoding_info;
+
+const encoding_info *encoding_describe(encoding kind);
+
+/* ENCODING_COUNT if we do not read it. */
+encoding encoding_from_name(string name);
+
+uint64_t encoding_row_bytes(encoding kind, uint64_t columns);
+
+#endif

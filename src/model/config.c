@@ -1,0 +1,98 @@
+#include "model/config.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+/* A setting as found in whichever format the model has. Both values are NULL if it is absent. */
+typedef struct found {
+    char name[256];
+    yyjson_val *json;
+    const gguf_value *gguf;
+} found;
+
+static bool find(const config *self, config_key key, found *setting) {
+    *setting = (found){0};
+    if (self->files->format == CHECKPOINT_FOLDER && key.json != NULL) {
+        (void)snprintf(setting->name, sizeof setting->name, "%s", key.json);
+        setting->json = json_get(self->object, key.json);
+    } else if (self->files->format == CHECKPOINT_GGUF && key.gguf != NULL) {
+        (void)snprintf(setting->name, sizeof setting->name, "%.*s.%s",
+                       STRING_ARGUMENTS(self->prefix), key.gguf);
+        setting->gguf = gguf_find(&self->files->metadata, setting->name);
+    }
+    return setting->json != NULL || setting->gguf != NULL;
+}
+
+void config_fail(config *self, plim_status status, const char *format, ...) {
+    if (self->failed) {
+        return;
+    }
+    self->failed = true;
+    char cause[sizeof self->error->message];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    if (self->files->format == CHECKPOINT_GGUF) {
+        error_describe(self->error, status, "", "%s: %s", self->files->path, cause);
+    } else {
+        error_describe(self->error, status, "", "%s in %s: %s", self->file_name, self->files->path,
+                       cause);
+    }
+}
+
+static double read_number(config *self, config_key key, double otherwise, double least, double most,
+                          bool whole) {
+    found setting;
+    if (!find(self, key, &setting)) {
+        if (otherwise != CONFIG_REQUIRED) {
+            return otherwise;
+        }
+        config_fail(self, PLIM_ERROR_FILE, "%s is missing", setting.name);
+        return least;
+    }
+    double number = yyjson_get_num(setting.json);
+    if (!yyjson_is_num(setting.json) &&
+        !(gguf_number(setting.gguf, 0, &number) && !setting.gguf->is_array)) {
+        config_fail(self, PLIM_ERROR_FILE, "%s is not a number", setting.name);
+        return least;
+    }
+    if (!(number >= least && number <= most) || (whole && number != floor(number))) {
+        config_fail(self, PLIM_ERROR_FILE, "%s is %.15g; it must be a %snumber from %.15g to %.15g",
+                    setting.name, number, whole ? "whole " : "", least, most);
+        return least;
+    }
+    return number;
+}
+
+double config_number(config *self, config_key key, double otherwise, double least, double most) {
+    return read_number(self, key, otherwise, least, most, false);
+}
+
+uint32_t config_count(config *self, config_key key, double otherwise, uint32_t least,
+                      uint32_t most) {
+    return (uint32_t)read_number(self, key, otherwise, least, most, true);
+}
+
+bool config_flag(config *self, config_key key, bool otherwise) {
+    found setting;
+    if (find(self, key, &setting) && yyjson_is_bool(setting.json)) {
+        return yyjson_get_bool(setting.json);
+    }
+    return config_count(self, key, otherwise, 0, 1) != 0;
+}
+
+string config_string(config *self, config_key key, const char *otherwise) {
+    found setting;
+    if (find(self, key, &setting)) {
+        string text = setting.json != NULL ? json_string(setting.json) : gguf_string(setting.gguf);
+        if (text.data != NULL) {
+            return text;
+        }
+        config_fail(self, PLIM_ERROR_FILE, "%s is not a string", setting.name);
+    } else if (otherwise == NULL) {
+        config_fail(self, PLIM_ERROR_FILE, "%s is missing", setting.name);
+    }
+    return string_from(otherwise != NULL ? otherwise : "");
+}

@@ -1,0 +1,41 @@
+/* Typed, range-checked access to settings that have one name in JSON and another in GGUF. The
+ * first failure sticks, so a reader takes every value and then checks `failed` once. */
+#ifndef MODEL_CONFIG_H
+#define MODEL_CONFIG_H
+
+#include "format/checkpoint.h"
+
+typedef struct config {
+    const checkpoint *files;
+    const char *file_name; /* of the JSON, for messages */
+    yyjson_val *object;    /* the JSON object being read; may be NULL */
+    string prefix;         /* "PREFIX." goes before each GGUF key */
+    plim_error *error;
+    bool failed;
+} config;
+
+/* Either name may be NULL where that format has no such setting. */
+typedef struct config_key {
+    const char *json;
+    const char *gguf;
+} config_key;
+
+#define KEY(json, gguf) ((config_key){json, gguf})
+
+/* As the default: the setting must be present. */
+#define CONFIG_REQUIRED (-1.0)
+
+/* A finite number from `least` to `most`. */
+double config_number(config *self, config_key key, double otherwise, double least, double most);
+
+/* A whole number from `least` to `most`. */
+uint32_t config_count(config *self, config_key key, double otherwise, uint32_t least,
+                      uint32_t most);
+
+bool config_flag(config *self, config_key key, bool otherwise);
+string config_string(config *self, config_key key, const char *otherwise);
+
+/* Records a failure, with the file's name before the message. */
+PRINTF_LIKE(3, 4) void config_fail(config *self, plim_status status, const char *format, ...);
+
+#endif

@@ -1,0 +1,48 @@
+#include "model/family.h"
+
+#include "base/math.h"
+#include "base/writer.h"
+
+static const family families[] = {
+    {
+        .name = "llama",
+        .gguf_name = "llama",
+        .gguf_interleaves_rotation = true,
+        .default_context = 2048,
+    },
+    {
+        .name = "mistral",
+        .window_rule = WINDOW_EVERY_LAYER,
+        .default_context = 131072,
+    },
+    {
+        .name = "qwen2",
+        .gguf_name = "qwen2",
+        .window_rule = WINDOW_UPPER_LAYERS,
+        .default_context = 32768,
+    },
+    {
+        .name = "qwen3",
+        .gguf_name = "qwen3",
+        .norms_queries_and_keys = true,
+        .window_rule = WINDOW_UPPER_LAYERS,
+        .default_head_width = 128,
+        .default_context = 32768,
+    },
+};
+
+const family *family_find(checkpoint_format format, string name, plim_error *error) {
+    char storage[512];
+    writer known = writer_over(storage, sizeof storage);
+    for (const family *each = families; each < families + COUNT_OF(families); each++) {
+        const char *spelling = format == CHECKPOINT_GGUF ? each->gguf_name : each->name;
+        if (spelling != NULL && string_is(name, spelling)) {
+            return each;
+        }
+        writer_format(&known, "%s%s", each == families ? "" : ", ", each->name);
+    }
+    error_describe(error, PLIM_ERROR_UNSUPPORTED, "",
+                   "the architecture '%.*s' is not supported; these are: %.*s",
+                   STRING_ARGUMENTS(name), STRING_ARGUMENTS(writer_text(&known)));
+    return NULL;
+}

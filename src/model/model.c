@@ -1,0 +1,152 @@
+#include "model/model.h"
+
+#include "model/settings.h"
+#include "model/tensors.h"
+
+static attention_layer bind_attention(binder *tensors, const model_settings *shape) {
+    attention_layer self = {
+        .heads = shape->heads,
+        .kv_heads = shape->kv_heads,
+        .head_width = shape->head_width,
+        .window = shape->windows[tensors->layer],
+    };
+    uint32_t query_width = self.heads * self.head_width;
+    uint32_t kv_width = self.kv_heads * self.head_width;
+    bool interleaved =
+        tensors->files->format == CHECKPOINT_GGUF && shape->family->gguf_interleaves_rotation;
+    uint32_t run = interleaved ? self.head_width : 0;
+
+    self.input_norm = binder_norm(tensors, ROLE_ATTENTION_NORM, shape->width, shape->norm_epsilon);
+    self.query = binder_linear(tensors, ROLE_QUERY, query_width, shape->width, run);
+    self.key = binder_linear(tensors, ROLE_KEY, kv_width, shape->width, run);
+    self.value = binder_linear(tensors, ROLE_VALUE, kv_width, shape->width, 0);
+    if (shape->family->norms_queries_and_keys) {
+        self.query_norm =
+            binder_norm(tensors, ROLE_QUERY_NORM, self.head_width, shape->norm_epsilon);
+        self.key_norm = binder_norm(tensors, ROLE_KEY_NORM, self.head_width, shape->norm_epsilon);
+    }
+    self.output = binder_linear(tensors, ROLE_ATTENTION_OUTPUT, shape->width, query_width, 0);
+    return self;
+}
+
+static feed_forward_layer bind_feed_forward(binder *tensors, const model_settings *shape) {
+    feed_forward_layer self;
+    self.input_norm =
+        binder_norm(tensors, ROLE_FEED_FORWARD_NORM, shape->width, shape->norm_epsilon);
+    self.gate = binder_linear(tensors, ROLE_GATE, shape->feed_forward_width, shape->width, 0);
+    self.up = binder_linear(tensors, ROLE_UP, shape->feed_forward_width, shape->width, 0);
+    self.down = binder_linear(tensors, ROLE_DOWN, shape->width, shape->feed_forward_width, 0);
+    return self;
+}
+
+/* GGUF keeps Llama 3's scaling as a small table of divisors instead of as settings. */
+static bool apply_divisors(binder *tensors, float *frequencies, uint32_t count) {
+    const tensor *entry = checkpoint_find(tensors->files, "rope_freqs.weight");
+    if (entry == NULL) {
+        return true;
+    }
+    binder_skip(tensors, entry);
+    if (entry->encoding != ENCODING_F32 || entry->rank != 1 || entry->shape[0] != count) {
+        return error_set(tensors->error, PLIM_ERROR_FILE,
+                         "%s: rope_freqs.weight is not %u F32 values", entry->file->path, count);
+    }
+    float divisors[HEAD_WIDTH_MAX / 2];
+    if (!os_file_read(entry->file, entry->offset, divisors, count * sizeof(float),
+                      tensors->error)) {
+        return false;
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        frequencies[i] /= divisors[i];
+    }
+    return true;
+}
+
+static bool bind_rotation(model *self, binder *tensors, const model_settings *shape) {
+    uint32_t count = shape->head_width / 2;
+    float *frequencies = ARENA_NEW(tensors->files->kept, float, count);
+    if (frequencies == NULL) {
+        return checkpoint_too_large(tensors->files, tensors->error);
+    }
+    rope_frequencies(&shape->rope, shape->head_width, frequencies);
+    weight *table = &self->program.weights[self->program.weight_count++];
+    *table = (weight){
+        .name = "rotary frequencies", .rows = 1, .columns = count, .source.values = frequencies};
+    self->rotation = (angles_fields){table, (float)shape->rope.amplitude};
+    return apply_divisors(tensors, frequencies, count);
+}
+
+static bool bind_weights(model *self, binder *tensors, const model_settings *shape) {
+    /* A tied matrix may be in the file under either name or both, and is loaded once. */
+    bool under_output = shape->tied_embeddings && binder_peek(tensors, ROLE_EMBEDDINGS) == NULL &&
+                        binder_peek(tensors, ROLE_OUTPUT) != NULL;
+    self->embeddings =
+        binder_matrix(tensors, under_output ? ROLE_OUTPUT : ROLE_EMBEDDINGS, 0, shape->width);
+    if (self->embeddings == NULL || !bind_rotation(self, tensors, shape)) {
+        return false;
+    }
+    for (tensors->layer = 0; tensors->layer < shape->layers; tensors->layer++) {
+        self->layers[tensors->layer].attention = bind_attention(tensors, shape);
+        self->layers[tensors->layer].feed_forward = bind_feed_forward(tensors, shape);
+    }
+    self->output_norm = binder_norm(tensors, ROLE_OUTPUT_NORM, shape->width, shape->norm_epsilon);
+    binder_skip(tensors, binder_peek(tensors, ROLE_OUTPUT));
+    self->output = shape->tied_embeddings
+                       ? self->embeddings
+                       : binder_matrix(tensors, ROLE_OUTPUT, self->embeddings->rows, shape->width);
+    return binder_finish(tensors, shape->layers);
+}
+
+bool model_describe(model *self, const checkpoint *files, float rope_scale, plim_error *error) {
+    model_settings shape;
+    if (!settings_read(&shape, files, error)) {
+        return false;
+    }
+    if (files->tensor_count == 0) {
+        return error_set(error, PLIM_ERROR_FILE, "%s has no weights, only a vocabulary",
+                         files->path);
+    }
+    if (rope_scale != 0) {
+        rope_override(&shape.rope, rope_scale, &shape.context);
+    }
+    *self = (model){
+        .family_name = shape.family->name,
+        .context = shape.context,
+        .layer_count = shape.layers,
+    };
+    self->layers = ARENA_NEW(files->kept, layer, shape.layers);
+    self->program.weights = ARENA_NEW(files->kept, weight, binder_weights_max(shape.layers));
+    binder tensors = {.files = files, .program = &self->program, .error = error};
+    tensors.used = ARENA_NEW(files->scratch, bool, files->tensor_count);
+    if (self->layers == NULL || self->program.weights == NULL || tensors.used == NULL) {
+        return checkpoint_too_large(files, error);
+    }
+    return bind_weights(self, &tensors, &shape) &&
+           (model_build_program(self, files->kept) || checkpoint_too_large(files, error));
+}
+
+static uint64_t count_parameters(const model *self, encoding kind) {
+    uint64_t count = 0;
+    for (uint32_t i = 0; i < self->program.weight_count; i++) {
+        const weight *each = &self->program.weights[i];
+        if (each->source.values == NULL && each->encoding == kind) {
+            count += (uint64_t)each->rows * each->columns;
+        }
+    }
+    return count;
+}
+
+uint64_t model_parameters(const model *self) {
+    uint64_t count = 0;
+    for (encoding kind = 0; kind < ENCODING_COUNT; kind++) {
+        count += count_parameters(self, kind);
+    }
+    return count;
+}
+
+encoding model_main_encoding(const model *self) {
+    encoding most = 0;
+    for (encoding kind = 1; kind < ENCODING_COUNT; kind++) {
+        most = count_parameters(self, kind) > count_parameters(self, most) ? kind : most;
+    }
+    return most;
+}

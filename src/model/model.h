@@ -1,0 +1,59 @@
+/* A model as data: one record for each layer, and the program built from them. Nothing after this
+ * point knows which family it came from. */
+#ifndef MODEL_MODEL_H
+#define MODEL_MODEL_H
+
+#include "format/checkpoint.h"
+#include "program/program.h"
+
+/* How a layer mixes positions, and so what it keeps between steps. */
+typedef struct attention_layer {
+    norm input_norm;
+    matmul_part query;
+    matmul_part key;
+    matmul_part value;
+    matmul_part output;
+    norm query_norm;
+    norm key_norm;
+    uint32_t heads;
+    uint32_t kv_heads;
+    uint32_t head_width;
+    uint32_t window;
+} attention_layer;
+
+typedef struct feed_forward_layer {
+    norm input_norm;
+    matmul_part gate;
+    matmul_part up;
+    matmul_part down;
+} feed_forward_layer;
+
+typedef struct layer {
+    attention_layer attention;
+    feed_forward_layer feed_forward;
+} layer;
+
+typedef struct model {
+    const char *family_name;
+    uint32_t context; /* the longest that it was trained or scaled for */
+    const weight *embeddings;
+    angles_fields rotation;
+    layer *layers;
+    uint32_t layer_count;
+    norm output_norm;
+    const weight *output;
+    program program;
+} model;
+
+/* Describes the model in the checkpoint's `kept` arena. `rope_scale` of 0 keeps the model's own. */
+bool model_describe(model *self, const checkpoint *files, float rope_scale, plim_error *error);
+
+/* The one program builder. Returns false if the arena is full. */
+bool model_build_program(model *self, arena *memory);
+
+uint64_t model_parameters(const model *self);
+
+/* The encoding that most parameters have. */
+encoding model_main_encoding(const model *self);
+
+#endif

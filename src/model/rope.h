@@ -1,0 +1,42 @@
+/* Rotary positions. Every kind of scaling comes down to a table of frequencies and one factor, so
+ * back ends know of none. */
+#ifndef MODEL_ROPE_H
+#define MODEL_ROPE_H
+
+#include "model/config.h"
+
+typedef enum rope_scaling {
+    ROPE_LINEAR, /* with a factor of 1, no scaling */
+    ROPE_LLAMA3,
+    ROPE_YARN,
+} rope_scaling;
+
+typedef struct rope_settings {
+    rope_scaling scaling;
+    double theta;
+    double factor;
+    double original_context;
+    /* Pairs that turn more than `fast_turns` times over the original context keep their speed, and
+     * those under `slow_turns` are slowed by the whole factor. */
+    double fast_turns;
+    double slow_turns;
+    bool whole_pairs; /* YaRN: the ramp between the two starts and ends on a pair */
+    double amplitude; /* multiplies each cosine and sine */
+    double stretch;   /* a linear factor on top of the rest */
+} rope_settings;
+
+/* `context` is the model's stated one, and is raised if the scaling reaches further. */
+rope_settings rope_read(config *source, uint32_t head_width, uint32_t *context);
+
+/* Applies the user's factor in place of the model's, and sets the context that goes with it. */
+void rope_override(rope_settings *self, double factor, uint32_t *context);
+
+/* Writes head_width / 2 frequencies, in radians per position. */
+void rope_frequencies(const rope_settings *self, uint32_t head_width, float *frequencies);
+
+/* The longest context that any setting can give: positions must be exact as F32. */
+enum {
+    CONTEXT_MAX = 1 << 24
+};
+
+#endif

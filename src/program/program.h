@@ -1,0 +1,171 @@
+/* A model compiled into a fixed list of operations. Serving replays the list.
+ *
+ * The `body` runs once a step over all of its rows. The `head` then runs over the rows that need
+ * logits, `logit_rows` of them at a time. The comments here define each operation, and the CPU
+ * back end's portable kernels are those definitions in plain C. */
+#ifndef PROGRAM_PROGRAM_H
+#define PROGRAM_PROGRAM_H
+
+#include "format/encoding.h"
+#include "os/file.h"
+
+enum {
+    HEAD_WIDTH_MAX = 512,
+    HEAD_WIDTH_MULTIPLE = 8,
+    MATMUL_PARTS_MAX = 3,
+};
+
+/* Device memory is addressed as a slab and an offset, since not every back end has pointers. */
+typedef enum slab {
+    SLAB_WEIGHTS,
+    SLAB_CACHE,
+    SLAB_ACTIVATIONS,
+    SLAB_COUNT,
+} slab;
+
+typedef struct address {
+    slab slab;
+    uint64_t offset;
+} address;
+
+/* Where the loader finds a weight. Back ends never look at this. */
+typedef struct weight_source {
+    const os_file *file; /* NULL for values computed from the settings */
+    uint64_t offset;
+    const float *values;
+    encoding encoding;
+    /* If not 0, the file interleaves the two halves of each run of this many rows (or of a
+     * vector's values), as GGUF does for Llama's queries and keys. Loading undoes it. */
+    uint32_t interleaved_run;
+} weight_source;
+
+/* A matrix [rows][columns] in a layout of the back end's choosing, or a plain F32 vector. */
+typedef struct weight {
+    const char *name;
+    bool is_matrix;
+    encoding encoding;
+    uint32_t rows; /* 1 for a vector */
+    uint32_t columns;
+    weight_source source;
+    address address;
+} weight;
+
+/* F32 [rows][width]: the rows of the step in the body, and those that need logits in the head. */
+typedef struct activation {
+    uint32_t width;
+    bool in_head;
+    /* Only matmuls without a norm read it, so a back end may keep it in their input format. */
+    bool feeds_matmul;
+    uint32_t first_use; /* indices of operations */
+    uint32_t last_use;
+    address address;
+} activation;
+
+/* One layer's keys and values: for each page, PAGE_TOKENS x kv_heads x head_width of each, as F16.
+ * The order inside a page is the back end's. */
+typedef struct cache {
+    uint32_t kv_heads;
+    uint32_t head_width;
+    uint64_t page_bytes;
+    address address;
+} cache;
+
+/* x * weight / sqrt(mean(x * x) + epsilon). Skipped if `weight` is NULL. */
+typedef struct norm {
+    const weight *weight;
+    float epsilon;
+} norm;
+
+typedef enum operation_kind {
+    /* output[row] = table[token of the row] */
+    OPERATION_EMBED,
+    /* output[row] = scale * cos(a), then scale * sin(a), where a = F32(position) * frequencies */
+    OPERATION_ANGLES,
+    /* Each part gives norm(input) x transpose(matrix) + bias, and the epilogue combines them. */
+    OPERATION_MATMUL,
+    /* `input` is a row's query, key and value heads, side by side. Each query and key head is
+     * normed, then element i turns with element i + head_width / 2 by angle i. Queries are written
+     * back in place, and keys and values go to the cache. */
+    OPERATION_ROTATE,
+    /* Causal softmax attention from the queries at the start of `input` over the cache. Query head
+     * h reads KV head h / (heads / kv_heads). */
+    OPERATION_ATTEND,
+    /* output[i] = input[row of the step's output i]; opens the head */
+    OPERATION_GATHER,
+    /* Turns the logits in `input` into results. See program/sampler.h. */
+    OPERATION_SAMPLE,
+} operation_kind;
+
+typedef enum matmul_epilogue {
+    EPILOGUE_STORE,  /* output = the parts side by side */
+    EPILOGUE_ADD,    /* output += the one part */
+    EPILOGUE_SWIGLU, /* output = silu(part 0) * part 1 */
+} matmul_epilogue;
+
+typedef struct matmul_part {
+    const weight *matrix;
+    const weight *bias; /* or NULL */
+} matmul_part;
+
+typedef struct embed_fields {
+    const weight *table; /* may also be a matmul's matrix */
+} embed_fields;
+
+typedef struct angles_fields {
+    const weight *frequencies;
+    float scale;
+} angles_fields;
+
+typedef struct matmul_fields {
+    norm norm;
+    matmul_epilogue epilogue;
+    uint32_t part_count;
+    matmul_part parts[MATMUL_PARTS_MAX]; /* their encodings may differ */
+} matmul_fields;
+
+/* For both OPERATION_ROTATE and OPERATION_ATTEND. */
+typedef struct attention_fields {
+    const cache *cache;
+    uint32_t heads;
+    activation *angles;
+    norm query_norm;
+    norm key_norm;
+    float scale;
+    uint32_t window; /* a query sees this many positions, its own included; 0 for all */
+} attention_fields;
+
+typedef struct operation {
+    operation_kind kind;
+    activation *input;
+    activation *output;
+    union {
+        embed_fields embed;
+        angles_fields angles;
+        matmul_fields matmul;
+        attention_fields attention;
+    };
+} operation;
+
+typedef struct program {
+    operation *operations; /* the body, then the head */
+    uint32_t body_count;
+    uint32_t operation_count;
+    weight *weights; /* in order of use, so a matmul's parts follow one another */
+    uint32_t weight_count;
+    activation *activations; /* in order of first use */
+    uint32_t activation_count;
+    cache *caches;
+    uint32_t cache_count;
+    uint32_t vocabulary;
+} program;
+
+/* The largest step, and the state kept between steps. */
+typedef struct step_limits {
+    uint32_t rows;
+    uint32_t logit_rows;
+    uint32_t slots; /* sequences that run at once */
+    uint32_t context;
+    uint32_t pages;
+} step_limits;
+
+#endif

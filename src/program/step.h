@@ -1,0 +1,52 @@
+/* One pass through the model, as flat arrays: all that the scheduler tells a back end. */
+#ifndef PROGRAM_STEP_H
+#define PROGRAM_STEP_H
+
+#include "plimsoll.h"
+
+enum {
+    PAGE_TOKENS = 16,
+    TOKEN_NONE = -1,
+};
+
+/* The consecutive rows that one sequence has in this step. */
+typedef struct step_span {
+    uint32_t slot; /* names the sequence's page table and sampler for as long as it runs */
+    uint32_t first_row;
+    uint32_t row_count;
+    uint32_t first_position;
+    /* Entries of the page table before this one are as they were when the slot last ran. */
+    uint32_t first_changed_page;
+} step_span;
+
+/* A row whose logits are needed. */
+typedef struct step_output {
+    uint32_t row;
+    plim_token known; /* the next token, if it is only to be scored; else TOKEN_NONE */
+} step_output;
+
+typedef struct step_result {
+    plim_scored_token chosen; /* the score is set only if the slot's sampler has `logprobs` */
+    plim_scored_token top[PLIM_TOP_LOGPROBS_MAX];
+} step_result;
+
+typedef struct step {
+    uint32_t row_count;
+    plim_token *tokens;  /* [row] */
+    uint32_t *positions; /* [row] */
+    uint32_t *slots;     /* [row] */
+
+    uint32_t span_count;
+    step_span *spans; /* those of a single row come first */
+
+    uint32_t output_count;
+    step_output *outputs; /* in order of row */
+    step_result *results; /* [output], written by the back end */
+
+    /* Position p of a slot is in page page_tables[slot * page_table_stride + p / PAGE_TOKENS]. The
+     * rest of a last page holds stale values, which need not be finite. */
+    uint32_t *page_tables;
+    uint32_t page_table_stride;
+} step;
+
+#endif
