@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.22)
+project(plimsoll C)
+
+option(PLIMSOLL_WERROR "Treat warnings as errors" OFF)
+option(PLIMSOLL_TESTS "Build the C tests" OFF)
+set(PLIMSOLL_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
+set(PLIMSOLL_LIBRARIES "" CACHE PATH "A private prefix from scripts/fetch-libraries.sh")
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+include(cmake/flags.cmake)
+include(cmake/libraries.cmake)
+include_directories(include src)
+
+# Every C file of the given folders under src/, not counting their subfolders.
+function(sources_of result)
+    list(TRANSFORM ARGN REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/\\1/*.c" OUTPUT_VARIABLE patterns)
+    file(GLOB files CONFIGURE_DEPENDS ${patterns})
+    set(${result} ${files} PARENT_SCOPE)
+endfunction()
+
+# What the library, its GPU modules and the program all build on.
+sources_of(foundation_sources base os plan)
+add_library(foundation STATIC ${foundation_sources})
+target_link_libraries(foundation PUBLIC yyjson m Threads::Threads ${CMAKE_DL_LIBS})
+
+include(cmake/cpu.cmake)
+sources_of(core_sources format program model sched engine)
+add_library(core STATIC ${core_sources} ${cpu_sources})
+target_link_libraries(core PUBLIC foundation)
+
+if(PLIMSOLL_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

@@ -1,0 +1,30 @@
+# The libraries that we link, each as a target of its own name.
+find_package(Threads REQUIRED)
+
+# Looks in the private prefix first, then in the system. A private library is linked statically
+# where it can be, so that the build's outputs depend on nothing that is not installed.
+function(require_library target header name package)
+    set(private_libraries "${PLIMSOLL_LIBRARIES}/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}")
+    find_library(${target}_library NAMES lib${name}.a ${name} PATHS "${private_libraries}"
+                 NO_DEFAULT_PATH)
+    find_library(${target}_library ${name})
+    find_path(${target}_headers ${header} HINTS "${PLIMSOLL_LIBRARIES}/usr/include")
+    if(NOT ${target}_library OR NOT ${target}_headers)
+        message(FATAL_ERROR "${name} is missing: install ${package}, or run 'make setup'")
+    endif()
+    add_library(${target} UNKNOWN IMPORTED)
+    set_target_properties(${target} PROPERTIES IMPORTED_LOCATION "${${target}_library}"
+                          INTERFACE_INCLUDE_DIRECTORIES "${${target}_headers}")
+endfunction()
+
+require_library(yyjson yyjson.h yyjson libyyjson-dev)
+require_library(llhttp llhttp.h llhttp libllhttp-dev)
+require_library(pcre2 pcre2.h pcre2-8 libpcre2-dev)
+require_library(utf8proc utf8proc.h utf8proc libutf8proc-dev)
+require_library(uv uv.h uv libuv1-dev)
+require_library(curl curl/curl.h curl libcurl4-openssl-dev)
+require_library(nettle nettle/sha2.h nettle nettle-dev)
+require_library(edit histedit.h edit libedit-dev)
+if(PLIMSOLL_TESTS)
+    require_library(cmocka cmocka.h cmocka libcmocka-dev)
+endif()

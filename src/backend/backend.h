@@ -1,0 +1,88 @@
+/* The one table of functions behind which a device's kernels live. The engine calls them in the
+ * order below; `self` is `state_bytes` of zeroed memory that stays where it is. A back end that
+ * holds only host regions leaves `open`, `warm`, `measure` and `close` NULL. */
+#ifndef BACKEND_BACKEND_H
+#define BACKEND_BACKEND_H
+
+#include "os/workers.h"
+#include "plan/plan.h"
+#include "program/program.h"
+#include "program/sampler.h"
+#include "program/step.h"
+
+/* A loadable module exports `const backend_api plim_backend`. It is built with the library and
+ * shares its internal structs, so the two must be of one release. */
+#define BACKEND_SYMBOL "plim_backend"
+
+/* Matrices are stored in chunks that start at a multiple of this many rows. */
+enum {
+    BACKEND_STORE_ROWS = 64
+};
+
+typedef struct backend_setup {
+    const char *variant; /* what followed the colon in the device's name, or "" */
+    program *program;
+    workers *team; /* running from `open` on; the thread that calls `run` is its worker 0 */
+    uint32_t threads;
+} backend_setup;
+
+typedef struct backend_device {
+    char name[32];
+    char description[160];
+    uint32_t plan_device; /* PLAN_HOST, or PLAN_ACCELERATOR with the three sizes below */
+    uint64_t total_bytes;
+    uint64_t free_bytes;    /* before any context of ours exists */
+    uint64_t reserve_bytes; /* left to other programs unless the user sets a budget */
+    /* What suits the device where memory allows. */
+    uint32_t max_requests;
+    uint32_t batch_tokens;
+    uint32_t logit_rows;
+} backend_device;
+
+typedef struct backend_chunk {
+    const weight *weight;
+    uint32_t first_row;
+    uint32_t row_count;
+    const void *rows; /* in the weight's encoding, inside the staging region */
+} backend_chunk;
+
+typedef struct backend_api {
+    const char *version; /* PLIM_VERSION */
+    size_t state_bytes;
+
+    /* Finds the device, and refuses a program with anything that it cannot run. */
+    bool (*probe)(void *self, const backend_setup *setup, backend_device *device,
+                  plim_error *error);
+
+    /* Places the program, and names every region and allowance that steps up to `limits` need.
+     * Called many times; the last call counts. */
+    void (*plan)(void *self, const step_limits *limits, plan *regions);
+
+    /* The host's regions are bound by now. Commits and binds the device's. */
+    bool (*open)(void *self, const plan *regions, void *staging, uint64_t staging_bytes,
+                 plim_error *error);
+
+    /* Puts rows of a weight into their final layout. The team's workers call this at the same time,
+     * and each reuses its part of the staging region as soon as the call returns. */
+    bool (*store)(void *self, uint32_t worker, const backend_chunk *chunk, plim_error *error);
+
+    /* Forces whatever would otherwise be loaded or allocated on first use, and checks the
+     * allowances. Called on the thread that will call `run`. Nothing allocates after this. */
+    bool (*warm)(void *self, plim_error *error);
+
+    /* Copies the settings of the sequence that has taken a slot. `seen` has an entry for each token
+     * of the vocabulary, and is NULL unless the settings have penalties. */
+    bool (*bind_sampler)(void *self, uint32_t slot, const sampler *settings, const uint16_t *seen,
+                         plim_error *error);
+
+    /* Runs the program over a step, and returns once its results are written. */
+    bool (*run)(void *self, const step *work, plim_error *error);
+
+    /* The driver's figure for what we hold on an accelerator. Called from any thread. */
+    uint64_t (*measure)(void *self);
+
+    /* Gives everything back. May follow any of the calls above, even one that failed. */
+    void (*close)(void *self);
+} backend_api;
+
+#endif

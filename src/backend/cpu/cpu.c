@@ -1,0 +1,134 @@
+#include "backend/cpu/cpu.h"
+
+#include <stdio.h>
+
+#include "backend/cpu/device.h"
+#include "base/math.h"
+#include "program/placement.h"
+
+static bool probe(void *state, const backend_setup *setup, backend_device *device,
+                  plim_error *error) {
+    cpu_device *self = state;
+    *self = (cpu_device){.program = setup->program, .team = setup->team, .threads = setup->threads};
+    for (const cpu_kernels *const *set = cpu_kernel_sets; *set && !self->kernels; set++) {
+        bool is_wanted = setup->variant[0] == '\0' || strcmp(setup->variant, (*set)->name) == 0;
+        self->kernels = is_wanted && (*set)->is_supported() ? *set : NULL;
+    }
+    if (self->kernels == NULL) {
+        return error_set(error, PLIM_ERROR_DEVICE, "this CPU has no kernels named '%s'",
+                         setup->variant);
+    }
+    *device = (backend_device){
+        .name = "host",
+        .plan_device = PLAN_HOST,
+        .max_requests = 8,
+        /* Longer steps are hardly faster, and a cancel or a new request waits for one to end. */
+        .batch_tokens = 256,
+        .logit_rows = 16,
+    };
+    (void)snprintf(device->description, sizeof device->description, "CPU, %u thread%s, %s kernels",
+                   self->threads, self->threads == 1 ? "" : "s", self->kernels->name);
+    return true;
+}
+
+static void plan_regions(void *state, const step_limits *limits, plan *regions) {
+    cpu_device *self = state;
+    const program *code = self->program;
+    placement_plan(self->program, limits, cpu_matrix_bytes, self, regions, PLAN_HOST, self->slabs);
+
+    uint64_t input_bytes = 0;
+    uint64_t scratch_bytes = code->vocabulary * sizeof(candidate);
+    for (const operation *op = code->operations; op < code->operations + code->operation_count;
+         op++) {
+        if (op->kind == OPERATION_MATMUL) {
+            uint32_t rows = op->input->in_head ? limits->logit_rows : limits->rows;
+            input_bytes = MAX(input_bytes, cpu_matmul_input_bytes(self, op, rows));
+            scratch_bytes = MAX(scratch_bytes, cpu_matmul_scratch_bytes(op));
+        }
+    }
+    self->logit_rows = limits->logit_rows;
+    self->worker_scratch_bytes = round_up(scratch_bytes, CACHE_LINE_BYTES);
+    PLAN_ARRAY(regions, "compute.matmul_inputs", self->converted_inputs, input_bytes);
+    PLAN_ARRAY(regions, "compute.worker_scratch", self->worker_scratch,
+               self->threads * self->worker_scratch_bytes);
+    PLAN_ARRAY(regions, "sampling.settings", self->samplers, limits->slots);
+    PLAN_ARRAY(regions, "sampling.tokens_seen", self->seen,
+               (uint64_t)limits->slots * code->vocabulary);
+}
+
+static bool store(void *state, uint32_t worker, const backend_chunk *chunk, plim_error *error) {
+    (void)worker;
+    (void)error;
+    const cpu_device *self = state;
+    const weight *target = chunk->weight;
+    uint64_t row_bytes = encoding_row_bytes(target->encoding, target->columns);
+    if (!target->is_matrix) {
+        memcpy(cpu_resolve(self, target->address), chunk->rows, row_bytes);
+        return true;
+    }
+    const matrix_kernel *kernel = self->kernels->matrix_kernel_for(target->encoding);
+    for (uint32_t row = 0; row < chunk->row_count; row += TILE_ROWS) {
+        kernel->pack(target, (const char *)chunk->rows + row * row_bytes,
+                     MIN(TILE_ROWS, chunk->row_count - row),
+                     cpu_tile(self, target, chunk->first_row + row));
+    }
+    return true;
+}
+
+static bool bind_sampler(void *state, uint32_t slot, const sampler *settings, const uint16_t *seen,
+                         plim_error *error) {
+    (void)error;
+    cpu_device *self = state;
+    size_t vocabulary = self->program->vocabulary;
+    self->samplers[slot] = *settings;
+    if (seen != NULL) {
+        memcpy(self->seen + slot * vocabulary, seen, vocabulary * sizeof *seen);
+    }
+    return true;
+}
+
+static void run_operations(const cpu_pass *pass, uint32_t first, uint32_t end) {
+    static void (*const implementations[])(const cpu_pass *, const operation *) = {
+        [OPERATION_EMBED] = cpu_embed,   [OPERATION_ANGLES] = cpu_angles,
+        [OPERATION_MATMUL] = cpu_matmul, [OPERATION_ROTATE] = cpu_rotate,
+        [OPERATION_ATTEND] = cpu_attend, [OPERATION_GATHER] = cpu_gather,
+        [OPERATION_SAMPLE] = cpu_sample,
+    };
+    for (uint32_t i = first; i < end; i++) {
+        const operation *op = &pass->device->program->operations[i];
+        implementations[op->kind](pass, op);
+        workers_barrier(pass->device->team);
+    }
+}
+
+static void run_as_worker(void *state, uint32_t worker) {
+    cpu_device *self = state;
+    cpu_pass pass = {
+        .device = self,
+        .scratch = self->worker_scratch + worker * self->worker_scratch_bytes,
+        .row_count = self->step->row_count,
+    };
+    run_operations(&pass, 0, self->program->body_count);
+    for (; pass.first_output < self->step->output_count; pass.first_output += pass.row_count) {
+        pass.row_count = MIN(self->logit_rows, self->step->output_count - pass.first_output);
+        run_operations(&pass, self->program->body_count, self->program->operation_count);
+    }
+}
+
+static bool run(void *state, const step *work, plim_error *error) {
+    (void)error;
+    cpu_device *self = state;
+    self->step = work;
+    workers_run(self->team, run_as_worker, self);
+    return true;
+}
+
+const backend_api cpu_backend = {
+    .version = PLIM_VERSION,
+    .state_bytes = sizeof(cpu_device),
+    .probe = probe,
+    .plan = plan_regions,
+    .store = store,
+    .bind_sampler = bind_sampler,
+    .run = run,
+};

@@ -1,0 +1,65 @@
+/* The CPU back end's state, and the operations that its workers run together. Each operation is
+ * called by every worker, and a barrier follows it. */
+#ifndef BACKEND_CPU_DEVICE_H
+#define BACKEND_CPU_DEVICE_H
+
+#include "backend/backend.h"
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/sample.h"
+
+typedef struct cpu_device {
+    const cpu_kernels *kernels;
+    program *program;
+    workers *team;
+    uint32_t threads;
+    uint32_t logit_rows;
+    char *slabs[SLAB_COUNT];
+
+    char *converted_inputs; /* a matmul's rows, once for each input format among its parts */
+    char *worker_scratch;   /* [worker][worker_scratch_bytes] */
+    uint64_t worker_scratch_bytes;
+    sampler *samplers; /* [slot] */
+    uint16_t *seen;    /* [slot][vocabulary] */
+
+    const step *step; /* while running */
+} cpu_device;
+
+/* One worker's view of the rows that an operation covers. */
+typedef struct cpu_pass {
+    cpu_device *device;
+    void *scratch;
+    uint32_t row_count;
+    uint32_t first_output; /* in the head */
+} cpu_pass;
+
+static inline void *cpu_resolve(const cpu_device *self, address where) {
+    return self->slabs[where.slab] + where.offset;
+}
+
+static inline float *cpu_row(const cpu_device *self, const activation *rows, size_t row) {
+    return (float *)cpu_resolve(self, rows->address) + row * rows->width;
+}
+
+/* rows.c */
+void cpu_normalise(const cpu_device *self, norm settings, const float *input, float *output);
+void cpu_embed(const cpu_pass *pass, const operation *op);
+void cpu_angles(const cpu_pass *pass, const operation *op);
+void cpu_gather(const cpu_pass *pass, const operation *op);
+void cpu_sample(const cpu_pass *pass, const operation *op);
+
+/* matmul.c */
+uint64_t cpu_matrix_bytes(const void *device, const weight *matrix);
+void *cpu_tile(const cpu_device *self, const weight *matrix, uint32_t row);
+uint64_t cpu_matmul_input_bytes(const cpu_device *self, const operation *op, uint32_t rows);
+uint64_t cpu_matmul_scratch_bytes(const operation *op);
+void cpu_matmul(const cpu_pass *pass, const operation *op);
+
+/* attention.c */
+void cpu_rotate(const cpu_pass *pass, const operation *op);
+void cpu_attend(const cpu_pass *pass, const operation *op);
+
+/* Runs the statement after it for each of `count` tasks that falls to this worker. */
+#define FOR_EACH_TASK(pass, task, count)                                                           \
+    for (uint32_t task; ((task) = workers_next_task((pass)->device->team)) < (count);)
+
+#endif

@@ -1,0 +1,83 @@
+/* The operations that take one row at a time. */
+#include <math.h>
+
+#include "backend/cpu/device.h"
+
+enum {
+    LANES = 8
+}; /* independent sums, which a compiler may keep in one vector */
+
+void cpu_normalise(const cpu_device *self, norm settings, const float *input, float *output) {
+    size_t width = settings.weight->columns;
+    const float *gains = cpu_resolve(self, settings.weight->address);
+    float sums[LANES] = {0};
+    size_t whole = width - width % LANES;
+    for (size_t i = 0; i < whole; i += LANES) {
+        for (size_t lane = 0; lane < LANES; lane++) {
+            sums[lane] += input[i + lane] * input[i + lane];
+        }
+    }
+    float squares = 0;
+    for (size_t lane = 0; lane < LANES; lane++) {
+        squares +=
+            sums[lane] + (whole + lane < width ? input[whole + lane] * input[whole + lane] : 0);
+    }
+    float scale = 1 / sqrtf(squares / (float)width + settings.epsilon);
+    for (size_t i = 0; i < width; i++) {
+        output[i] = input[i] * scale * gains[i];
+    }
+}
+
+void cpu_embed(const cpu_pass *pass, const operation *op) {
+    const cpu_device *self = pass->device;
+    const weight *table = op->embed.table;
+    const matrix_kernel *kernel = self->kernels->matrix_kernel_for(table->encoding);
+    FOR_EACH_TASK (pass, row, pass->row_count) {
+        uint32_t token = (uint32_t)self->step->tokens[row];
+        kernel->unpack_row(table, cpu_tile(self, table, token), token % TILE_ROWS,
+                           cpu_row(self, op->output, row));
+    }
+}
+
+void cpu_angles(const cpu_pass *pass, const operation *op) {
+    const cpu_device *self = pass->device;
+    const float *frequencies = cpu_resolve(self, op->angles.frequencies->address);
+    uint32_t count = op->angles.frequencies->columns;
+    FOR_EACH_TASK (pass, row, pass->row_count) {
+        float *output = cpu_row(self, op->output, row);
+        for (uint32_t i = 0; i < count; i++) {
+            float angle = (float)self->step->positions[row] * frequencies[i];
+            output[i] = op->angles.scale * cosf(angle);
+            output[count + i] = op->angles.scale * sinf(angle);
+        }
+    }
+}
+
+void cpu_gather(const cpu_pass *pass, const operation *op) {
+    const cpu_device *self = pass->device;
+    FOR_EACH_TASK (pass, i, pass->row_count) {
+        uint32_t row = self->step->outputs[pass->first_output + i].row;
+        memcpy(cpu_row(self, op->output, i), cpu_row(self, op->input, row),
+               op->input->width * sizeof(float));
+    }
+}
+
+void cpu_sample(const cpu_pass *pass, const operation *op) {
+    const cpu_device *self = pass->device;
+    const step *work = self->step;
+    FOR_EACH_TASK (pass, i, pass->row_count) {
+        step_output output = work->outputs[pass->first_output + i];
+        size_t slot = work->slots[output.row];
+        sample_task task = {
+            .kernels = self->kernels,
+            .settings = &self->samplers[slot],
+            .seen = self->seen + slot * op->input->width,
+            .logits = cpu_row(self, op->input, i),
+            .vocabulary = op->input->width,
+            .position = work->positions[output.row],
+            .known = output.known,
+            .candidates = pass->scratch,
+        };
+        sample_row(&task, &work->results[pass->first_output + i]);
+    }
+}

@@ -1,0 +1,120 @@
+/* What stands behind plim_engine and plim_request. One file for each stage:
+ *
+ *     open.c       headers -> description; closing
+ *     devices.c    choosing and loading a back end
+ *     planning.c   limits and budgets -> the table of regions
+ *     start.c      commit, load (load.c), warm
+ *     loop.c       the engine's thread: schedule, run, apply
+ *     submit.c     checking and queueing requests
+ *     request.c    reading and releasing them
+ *     report.c     the plan and the counters, for callers
+ */
+#ifndef ENGINE_ENGINE_H
+#define ENGINE_ENGINE_H
+
+#include "backend/backend.h"
+#include "engine/load.h"
+#include "model/model.h"
+#include "plan/fit.h"
+#include "sched/sched.h"
+
+typedef enum engine_stage {
+    STAGE_TEXT_ONLY,
+    STAGE_OPENED,
+    STAGE_PLANNED,
+    STAGE_COMMITTED, /* starting, or failed to */
+    STAGE_SERVING,
+} engine_stage;
+
+typedef struct backend {
+    const backend_api *api;
+    void *module; /* if it was loaded */
+    arena memory;
+    void *state;
+    backend_device device;
+} backend;
+
+/* A device of the plan, as reported. */
+typedef struct device_budget {
+    fit_budget budget;
+    uint64_t total_bytes;
+    char note[640];
+} device_budget;
+
+struct plim_request {
+    plim_engine *engine;
+    list link; /* in the engine's free list, or in nothing */
+
+    /* Fixed at submission. */
+    sampler sampler;
+    bool ignore_eos;
+    uint32_t max_unread_tokens;
+
+    /* Under the engine's lock. */
+    sequence sequence;
+    plim_finish finish;
+    bool is_released; /* but still in the step that is running */
+
+    /* The reader's own. */
+    uint32_t read_count;
+    bool has_read_finish;
+};
+
+struct plim_engine {
+    arena kept; /* holds this struct, the description, the tokenizer and the template */
+    engine_stage stage;
+    uint64_t parse_peak_bytes;
+    checkpoint files;
+    model model;
+    plim_request_options defaults;
+
+    /* From planning on. */
+    backend backend;
+    uint32_t threads;
+    plim_limits limits;
+    device_budget budgets[PLAN_DEVICES_MAX];
+    plan plan;
+    loader loader;
+    char *stacks;         /* the engine's thread's, then the other workers' */
+    char *parse_headroom; /* never used; see planning.c */
+    uint16_t *seen;       /* [vocabulary], for binding a sampler */
+    plim_request *requests;
+    uint32_t request_count;
+
+    /* From the start on. */
+    workers *team;
+    os_thread thread;
+    int wakeup;
+
+    pthread_mutex_t prompt_lock; /* taken before `lock` */
+    plim_token *prompt;          /* [context], the one being submitted */
+
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t has_work;
+    pthread_cond_t has_news;
+    scheduler scheduler;
+    list free_requests;
+    uint32_t free_request_count;
+    uint64_t cancels;
+    bool is_warm;
+    bool is_closing;
+    plim_error failure; /* of the device; once set, it stays */
+};
+
+/* devices.c */
+
+/* Loads and probes the back end for "cpu", "cuda:1" and the like. */
+bool backend_attach(backend *self, const char *name, const backend_setup *setup, plim_error *error);
+void backend_detach(backend *self);
+
+/* loop.c */
+void *engine_run(void *engine);
+
+/* These need the lock. */
+void engine_announce(plim_engine *self);
+void request_finish(plim_request *self, plim_finish finish);
+void request_free(plim_request *self);
+/* The length at which the request rests until its reader has read on. */
+uint32_t request_allowed_count(const plim_request *self);
+
+#endif

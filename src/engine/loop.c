@@ -1,0 +1,109 @@
+/* The engine's thread: schedule, run, apply. It holds the lock except while a step runs. */
+#include <sys/eventfd.h>
+
+#include "engine/engine.h"
+
+static plim_request *request_in_slot(const plim_engine *self, uint32_t slot) {
+    return CONTAINER_OF(self->scheduler.slots[slot], plim_request, sequence);
+}
+
+void engine_announce(plim_engine *self) {
+    pthread_cond_broadcast(&self->has_news);
+    (void)eventfd_write(self->wakeup, 1);
+}
+
+static const uint16_t *tally_tokens_seen(plim_engine *self, sequence *item) {
+    memset(self->seen, 0, self->model.program.vocabulary * sizeof *self->seen);
+    for (uint32_t position = 0; position < item->token_count; position++) {
+        uint16_t *entry = &self->seen[sched_token(&self->scheduler, item, position)];
+        *entry = position < item->prompt_count ? SEEN_IN_PROMPT : sampler_count_output(*entry);
+    }
+    return self->seen;
+}
+
+static bool bind_samplers(plim_engine *self, const step *work, plim_error *error) {
+    for (const step_span *span = work->spans; span < work->spans + work->span_count; span++) {
+        plim_request *request = request_in_slot(self, span->slot);
+        if (!request->sequence.took_slot) {
+            continue;
+        }
+        const uint16_t *seen = sampler_has_penalties(&request->sampler)
+                                   ? tally_tokens_seen(self, &request->sequence)
+                                   : NULL;
+        if (!self->backend.api->bind_sampler(self->backend.state, span->slot, &request->sampler,
+                                             seen, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool run_step(plim_engine *self, const step *work, plim_error *error) {
+    if (!bind_samplers(self, work, error)) {
+        return false;
+    }
+    pthread_mutex_unlock(&self->lock);
+    bool succeeded = self->backend.api->run(self->backend.state, work, error);
+    pthread_mutex_lock(&self->lock);
+    return succeeded;
+}
+
+static void settle(plim_request *request) {
+    if (request->is_released) {
+        request_free(request);
+    } else if (sched_is_complete(&request->sequence)) {
+        request_finish(request, PLIM_FINISH_LENGTH);
+    }
+}
+
+/* After a device error nothing on it can be trusted, so every request ends, and says why. */
+static void fail(plim_engine *self, const plim_error *error) {
+    self->failure = *error;
+    sched_abandon(&self->scheduler);
+    for (uint32_t i = 0; i < self->request_count; i++) {
+        plim_request *request = &self->requests[i];
+        if (request->is_released) {
+            request_free(request);
+        } else if (list_is_empty(&request->link) && request->finish == PLIM_FINISH_NONE) {
+            request_finish(request, PLIM_FINISH_ERROR);
+        }
+    }
+}
+
+static void serve(plim_engine *self) {
+    while (!self->is_closing) {
+        const step *work = sched_next(&self->scheduler);
+        if (work == NULL) {
+            pthread_cond_wait(&self->has_work, &self->lock);
+            continue;
+        }
+        plim_error error;
+        if (run_step(self, work, &error)) {
+            sched_apply(&self->scheduler);
+            for (uint32_t i = 0; i < work->span_count; i++) {
+                settle(request_in_slot(self, work->spans[i].slot));
+            }
+        } else {
+            fail(self, &error);
+        }
+        engine_announce(self);
+    }
+}
+
+void *engine_run(void *engine) {
+    plim_engine *self = engine;
+    const backend *device = &self->backend;
+    plim_error error;
+    bool is_ready = device->api->warm == NULL || device->api->warm(device->state, &error);
+
+    pthread_mutex_lock(&self->lock);
+    self->is_warm = true;
+    pthread_cond_broadcast(&self->has_news);
+    if (is_ready) {
+        serve(self);
+    } else {
+        self->failure = error;
+    }
+    pthread_mutex_unlock(&self->lock);
+    return NULL;
+}

@@ -1,0 +1,83 @@
+/* What callers may read of the model, the plan and the counters. */
+#include "base/sized.h"
+#include "engine/engine.h"
+#include "os/memory.h"
+
+void plim_get_model_info(const plim_engine *engine, plim_model_info *info) {
+    const model *described = &engine->model;
+    bool has_weights = engine->stage != STAGE_TEXT_ONLY;
+    plim_model_info found = {
+        .size = sizeof found,
+        .family = has_weights ? described->family_name : "",
+        .encoding = has_weights ? encoding_describe(model_main_encoding(described))->name : "",
+        .parameters = model_parameters(described),
+        .layers = described->layer_count,
+        .vocabulary = described->program.vocabulary,
+        .trained_context = described->context,
+    };
+    sized_copy(info, &found);
+}
+
+void plim_get_limits(const plim_engine *engine, plim_limits *limits) {
+    plim_limits found = engine->stage >= STAGE_PLANNED ? engine->limits : PLIM_INIT(plim_limits);
+    sized_copy(limits, &found);
+}
+
+bool plim_get_region(const plim_engine *engine, uint32_t index, plim_region *region) {
+    if (engine->stage < STAGE_PLANNED || index >= engine->plan.count) {
+        return false;
+    }
+    const plan_region *entry = &engine->plan.regions[index];
+    plim_region found = {sizeof found, entry->name, entry->device, entry->memory_class,
+                         entry->bytes};
+    sized_copy(region, &found);
+    return true;
+}
+
+bool plim_get_device(plim_engine *engine, uint32_t index, plim_device *device) {
+    const backend *compute = &engine->backend;
+    if (engine->stage < STAGE_PLANNED || index > compute->device.plan_device) {
+        return false;
+    }
+    bool computes = index == compute->device.plan_device;
+    plim_device found = {
+        .size = sizeof found,
+        .name = computes ? compute->device.name : "host",
+        .description = computes ? compute->device.description : "CPU",
+        .note = engine->budgets[index].note,
+        .total_bytes = engine->budgets[index].total_bytes,
+        .budget_bytes = engine->budgets[index].budget.bytes,
+        .owned_bytes = plan_class_bytes(&engine->plan, index, PLIM_MEMORY_OWNED),
+        .runtime_bytes = plan_class_bytes(&engine->plan, index, PLIM_MEMORY_RUNTIME),
+    };
+    if (index == PLAN_HOST) {
+        found.measured_bytes = os_resident_bytes();
+    } else if (engine->stage == STAGE_SERVING) {
+        found.measured_bytes = compute->api->measure(compute->state);
+    }
+    sized_copy(device, &found);
+    return true;
+}
+
+void plim_get_stats(plim_engine *engine, plim_stats *stats) {
+    const sched_counters *counters = &engine->scheduler.counters;
+    const page_pool *pages = &engine->scheduler.pages;
+    pthread_mutex_lock(&engine->lock);
+    uint32_t held_pages = engine->stage == STAGE_SERVING ? pages->count - pages->idle_count : 0;
+    plim_stats now = {
+        .size = sizeof now,
+        .running = counters->running,
+        .queued = counters->waiting,
+        .kv_tokens_held = held_pages * PAGE_TOKENS,
+        .kv_tokens_cached = pages->cached_count * PAGE_TOKENS,
+        .steps = counters->steps,
+        .pauses = counters->pauses,
+        .cancels = engine->cancels,
+        .prompt_tokens = counters->prompt_tokens,
+        .prompt_tokens_cached = counters->prompt_tokens_cached,
+        .generated_tokens = counters->generated_tokens,
+        .failed = engine->failure.status != PLIM_OK,
+    };
+    pthread_mutex_unlock(&engine->lock);
+    sized_copy(stats, &now);
+}

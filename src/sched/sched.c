@@ -1,0 +1,401 @@
+#include "sched/sched.h"
+
+#include "base/assert.h"
+#include "base/math.h"
+
+_Static_assert(CHAIN_BLOCK_ITEMS % PAGE_TOKENS == 0, "a page's tokens must lie in one block");
+
+static sequence *sequence_of(list *link) {
+    return CONTAINER_OF(link, sequence, link);
+}
+
+static uint32_t pages_for(uint32_t token_count) {
+    return (uint32_t)divide_up(token_count, PAGE_TOKENS);
+}
+
+/* ---- Sizes ---- */
+
+uint32_t sched_page_count(const plim_limits *limits) {
+    /* Each running sequence may leave all but one place of its last page empty. */
+    uint64_t unused_places = (uint64_t)limits->max_requests * (PAGE_TOKENS - 1);
+    return (uint32_t)((limits->kv_tokens + unused_places) / PAGE_TOKENS);
+}
+
+static uint32_t blocks_kept_for_oldest(const scheduler *self) {
+    return chain_blocks_for(self->limits.context);
+}
+
+void sched_plan(scheduler *self, const plim_limits *limits, plan *regions) {
+    *self = (scheduler){.limits = *limits};
+    pages_plan(&self->pages, sched_page_count(limits), regions);
+
+    /* A sequence may have a block that is nearly empty, hence one more for each. */
+    uint64_t running_blocks = (uint64_t)chain_blocks_for(limits->kv_tokens) + limits->max_requests +
+                              blocks_kept_for_oldest(self);
+    uint64_t waiting_blocks =
+        (uint64_t)chain_blocks_for(limits->queue_tokens) + limits->max_requests + limits->max_queue;
+    chain_pool_plan(&self->tokens, "requests.tokens", sizeof(plim_token),
+                    running_blocks + waiting_blocks, regions);
+    chain_pool_plan(&self->scores, "requests.logprobs", sizeof(step_result), running_blocks,
+                    regions);
+
+    step *work = &self->step;
+    work->page_table_stride = pages_for(limits->context);
+    PLAN_ARRAY(regions, "step.page_tables", work->page_tables,
+               (uint64_t)limits->max_requests * work->page_table_stride);
+    PLAN_ARRAY(regions, "step.sequences", self->slots, limits->max_requests);
+    PLAN_ARRAY(regions, "step.spans", work->spans, limits->max_requests);
+    PLAN_ARRAY(regions, "step.tokens", work->tokens, limits->batch_tokens);
+    PLAN_ARRAY(regions, "step.positions", work->positions, limits->batch_tokens);
+    PLAN_ARRAY(regions, "step.slots", work->slots, limits->batch_tokens);
+    PLAN_ARRAY(regions, "step.outputs", work->outputs, limits->batch_tokens);
+    PLAN_ARRAY(regions, "step.results", work->results, limits->batch_tokens);
+}
+
+void sched_init(scheduler *self) {
+    ASSERT(self->limits.kv_tokens >= self->limits.context);
+    ASSERT(self->limits.batch_tokens >= self->limits.max_requests);
+    pages_init(&self->pages);
+    chain_pool_init(&self->tokens);
+    chain_pool_init(&self->scores);
+    list_init(&self->waiting);
+    list_init(&self->running);
+}
+
+/* ---- One sequence ---- */
+
+static plim_token *tokens_at(scheduler *self, sequence *item, uint32_t position) {
+    return chain_at(&self->tokens, &item->tokens, position);
+}
+
+static step_result *score_at(scheduler *self, sequence *item, uint32_t position) {
+    return chain_at(&self->scores, &item->scores, position - item->scored_from);
+}
+
+plim_token sched_token(scheduler *self, sequence *item, uint32_t position) {
+    ASSERT(position < item->token_count);
+    return *tokens_at(self, item, position);
+}
+
+const step_result *sched_score(scheduler *self, sequence *item, uint32_t position) {
+    bool exists = position >= item->scored_from && position < item->resolved_count;
+    return exists ? score_at(self, item, position) : NULL;
+}
+
+static uint32_t *page_table(const scheduler *self, const sequence *item) {
+    return self->step.page_tables + (size_t)item->slot * self->step.page_table_stride;
+}
+
+/* How many positions must be computed before the next result. The final token never is. */
+static uint32_t wanted_count(const sequence *item) {
+    return MIN(item->token_count, item->final_count - 1);
+}
+
+static void enqueue(list *queue, sequence *item) {
+    list *after = queue->previous;
+    while (after != queue && sequence_of(after)->arrival > item->arrival) {
+        after = after->previous;
+    }
+    list_insert_before(after->next, &item->link);
+}
+
+static void unlist(scheduler *self, sequence *item) {
+    list_remove(&item->link);
+    if (item->state == SEQUENCE_WAITING) {
+        self->counters.waiting--;
+        self->unstarted_tokens -= item->has_started ? 0 : item->prompt_count;
+        return;
+    }
+    ASSERT(item->step_rows == 0);
+    self->counters.running--;
+    self->slots[item->slot] = NULL;
+    /* Last page first, so that the cache drops a prefix from its end. */
+    for (; item->page_count > 0; item->page_count--) {
+        pages_release(&self->pages, page_table(self, item)[item->page_count - 1]);
+    }
+}
+
+static void wait_in_line(scheduler *self, sequence *item) {
+    item->state = SEQUENCE_WAITING;
+    enqueue(&self->waiting, item);
+    self->counters.waiting++;
+}
+
+bool sched_has_room(const scheduler *self, uint32_t prompt_count, uint32_t count) {
+    uint64_t blocks = (uint64_t)chain_blocks_for(prompt_count) * count;
+    return self->unstarted_tokens + (uint64_t)prompt_count * count <= self->limits.queue_tokens &&
+           blocks + blocks_kept_for_oldest(self) <= self->tokens.free_count;
+}
+
+void sched_submit(scheduler *self, sequence *item, const plim_token *prompt) {
+    ASSERT(item->prompt_count > 0 && item->prompt_count <= item->final_count);
+    ASSERT(item->final_count <= self->limits.context);
+    *item = (sequence){
+        .prompt_count = item->prompt_count,
+        .final_count = item->final_count,
+        .scored_from = item->scored_from,
+        .allowed_count = item->allowed_count,
+        .arrival = self->arrivals++,
+        .token_count = item->prompt_count,
+        .resolved_count = MIN(item->prompt_count, item->scored_from),
+    };
+    bool has_room = chain_reserve(&self->tokens, &item->tokens, item->prompt_count, 0);
+    ASSERT(has_room);
+    for (uint32_t position = 0; position < item->prompt_count; position++) {
+        *tokens_at(self, item, position) = prompt[position];
+    }
+    self->unstarted_tokens += item->prompt_count;
+    wait_in_line(self, item);
+}
+
+void sched_finish(scheduler *self, sequence *item) {
+    if (item->state != SEQUENCE_FINISHED) {
+        unlist(self, item);
+        item->state = SEQUENCE_FINISHED;
+    }
+}
+
+void sched_release(scheduler *self, sequence *item) {
+    sched_finish(self, item);
+    chain_release(&self->tokens, &item->tokens);
+    chain_release(&self->scores, &item->scores);
+}
+
+/* ---- Choosing a step ---- */
+
+static bool is_oldest(scheduler *self, const sequence *item) {
+    list *const queues[] = {&self->waiting, &self->running};
+    for (size_t i = 0; i < COUNT_OF(queues); i++) {
+        if (!list_is_empty(queues[i]) && sequence_of(queues[i]->next)->arrival < item->arrival) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Whether its reader has kept up and its next results have a place, which this reserves. */
+static bool can_advance(scheduler *self, sequence *item) {
+    ASSERT(!sched_is_complete(item));
+    uint32_t count = MIN(item->token_count + 1, item->final_count);
+    uint32_t spare = is_oldest(self, item) ? 0 : blocks_kept_for_oldest(self);
+    uint32_t score_count = (uint32_t)size_subtract(count, item->scored_from);
+    return item->token_count < item->allowed_count &&
+           chain_reserve(&self->tokens, &item->tokens, count, spare) &&
+           chain_reserve(&self->scores, &item->scores, score_count, spare);
+}
+
+/* Pauses the newest sequence that is resting anyway, or else the newest that came after `rival`, if
+ * there is a rival. Returns false if there is no such sequence. */
+static bool pause_one(scheduler *self, const sequence *rival) {
+    sequence *victim = NULL;
+    for (list *link = self->running.previous; link != &self->running; link = link->previous) {
+        sequence *item = sequence_of(link);
+        if (item->step_rows == 0 && item != rival && !can_advance(self, item)) {
+            victim = item;
+            break;
+        }
+        if (victim == NULL && rival != NULL && item->arrival > rival->arrival) {
+            victim = item;
+        }
+    }
+    if (victim != NULL) {
+        unlist(self, victim);
+        wait_in_line(self, victim);
+        self->counters.pauses++;
+    }
+    return victim != NULL;
+}
+
+static void add_page(scheduler *self, sequence *item, uint32_t index) {
+    item->first_changed_page = MIN(item->first_changed_page, item->page_count);
+    page_table(self, item)[item->page_count++] = index;
+}
+
+static bool ensure_pages(scheduler *self, sequence *item) {
+    while (item->page_count < pages_for(wanted_count(item))) {
+        if (self->pages.idle_count > 0) {
+            add_page(self, item, pages_take(&self->pages));
+        } else if (!pause_one(self, item)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Follows the prefix cache as far as it knows the sequence, short of any row whose logits are still
+ * needed. Returns how many of those pages others hold already. With `take`, holds them too. */
+static uint32_t match_prefix(scheduler *self, sequence *item, bool take) {
+    uint32_t shared = 0;
+    prefix_id prefix = PREFIX_EMPTY;
+    for (uint32_t i = 0; i < (item->resolved_count - 1) / PAGE_TOKENS; i++) {
+        uint32_t index = pages_find(&self->pages, prefix, tokens_at(self, item, i * PAGE_TOKENS));
+        if (index == PAGE_NONE) {
+            break;
+        }
+        prefix = self->pages.pages[index].id;
+        shared += self->pages.pages[index].holders > 0;
+        if (take) {
+            pages_hold(&self->pages, index);
+            add_page(self, item, index);
+        }
+    }
+    return shared;
+}
+
+/* A sequence starts only with pages for all of its tokens, so a prefill never has to be undone. */
+static bool fits(scheduler *self, sequence *item) {
+    return self->counters.running < self->limits.max_requests &&
+           pages_for(wanted_count(item)) - match_prefix(self, item, false) <=
+               self->pages.idle_count;
+}
+
+static void start(scheduler *self, sequence *item) {
+    unlist(self, item);
+    item->state = SEQUENCE_RUNNING;
+    enqueue(&self->running, item);
+    self->counters.running++;
+    item->slot = 0;
+    while (self->slots[item->slot] != NULL) {
+        item->slot++;
+    }
+    self->slots[item->slot] = item;
+    item->took_slot = true;
+
+    (void)match_prefix(self, item, true);
+    item->computed_count = item->page_count * PAGE_TOKENS;
+    while (item->page_count < pages_for(wanted_count(item))) {
+        add_page(self, item, pages_take(&self->pages));
+    }
+    if (!item->has_started) {
+        item->has_started = true;
+        item->cached_count = item->computed_count;
+        self->counters.prompt_tokens += item->prompt_count;
+        self->counters.prompt_tokens_cached += item->cached_count;
+    }
+}
+
+static void give_rows(sequence *item, uint32_t *rows_left) {
+    uint32_t rows = MIN(wanted_count(item) - item->computed_count - item->step_rows, *rows_left);
+    item->step_rows += rows;
+    *rows_left -= rows;
+}
+
+/* Every running sequence that can advance gets a row. The rest go to prefills, oldest first. */
+static uint32_t advance_running(scheduler *self) {
+    uint32_t rows_left = self->limits.batch_tokens;
+    for (list *link = self->running.next; link != &self->running; link = link->next) {
+        sequence *item = sequence_of(link);
+        if (can_advance(self, item) && ensure_pages(self, item)) {
+            item->step_rows = 1;
+            rows_left--;
+        }
+    }
+    for (list *link = self->running.next; link != &self->running; link = link->next) {
+        if (sequence_of(link)->step_rows > 0) {
+            give_rows(sequence_of(link), &rows_left);
+        }
+    }
+    return rows_left;
+}
+
+/* Nobody overtakes a sequence that could advance, so a long prompt cannot starve. */
+static void start_waiting(scheduler *self, uint32_t rows_left) {
+    for (list *link = self->waiting.next; link != &self->waiting && rows_left > 0;) {
+        sequence *item = sequence_of(link);
+        if (!can_advance(self, item)) {
+            link = link->next;
+        } else if (fits(self, item)) {
+            link = link->next;
+            start(self, item);
+            give_rows(item, &rows_left);
+        } else if (!pause_one(self, NULL)) {
+            return;
+        }
+    }
+}
+
+static void append_span(scheduler *self, sequence *item) {
+    step *work = &self->step;
+    work->spans[work->span_count++] = (step_span){
+        .slot = item->slot,
+        .first_row = work->row_count,
+        .row_count = item->step_rows,
+        .first_position = item->computed_count,
+        .first_changed_page = item->first_changed_page,
+    };
+    item->first_changed_page = item->page_count;
+    for (uint32_t i = 0; i < item->step_rows; i++) {
+        uint32_t row = work->row_count++;
+        uint32_t position = item->computed_count + i;
+        work->tokens[row] = sched_token(self, item, position);
+        work->positions[row] = position;
+        work->slots[row] = item->slot;
+        if (position + 1 >= item->resolved_count) {
+            bool is_known = position + 1 < item->token_count;
+            plim_token next = is_known ? sched_token(self, item, position + 1) : TOKEN_NONE;
+            work->outputs[work->output_count++] = (step_output){row, next};
+        }
+    }
+}
+
+const step *sched_next(scheduler *self) {
+    step *work = &self->step;
+    work->row_count = 0;
+    work->span_count = 0;
+    work->output_count = 0;
+    start_waiting(self, advance_running(self));
+    for (int single = 1; single >= 0; single--) {
+        for (list *link = self->running.next; link != &self->running; link = link->next) {
+            sequence *item = sequence_of(link);
+            if (item->step_rows > 0 && (item->step_rows == 1) == single) {
+                append_span(self, item);
+            }
+        }
+    }
+    return work->row_count > 0 ? work : NULL;
+}
+
+/* ---- Taking in its results ---- */
+
+static void publish_page(scheduler *self, sequence *item, uint32_t number) {
+    uint32_t *table = page_table(self, item);
+    prefix_id parent = number == 0 ? PREFIX_EMPTY : self->pages.pages[table[number - 1]].id;
+    uint32_t index = pages_publish(&self->pages, table[number], parent,
+                                   tokens_at(self, item, number * PAGE_TOKENS));
+    if (index != table[number]) {
+        table[number] = index;
+        item->first_changed_page = MIN(item->first_changed_page, number);
+    }
+}
+
+void sched_apply(scheduler *self) {
+    const step *work = &self->step;
+    for (uint32_t i = 0; i < work->output_count; i++) {
+        sequence *item = self->slots[work->slots[work->outputs[i].row]];
+        uint32_t position = item->resolved_count++;
+        if (position == item->token_count) {
+            *tokens_at(self, item, item->token_count++) = work->results[i].chosen.token;
+            self->counters.generated_tokens++;
+        }
+        if (position >= item->scored_from) {
+            *score_at(self, item, position) = work->results[i];
+        }
+    }
+    for (const step_span *span = work->spans; span < work->spans + work->span_count; span++) {
+        sequence *item = self->slots[span->slot];
+        uint32_t number = item->computed_count / PAGE_TOKENS;
+        item->computed_count += span->row_count;
+        for (; number < item->computed_count / PAGE_TOKENS; number++) {
+            publish_page(self, item, number);
+        }
+        item->took_slot = false;
+        item->step_rows = 0;
+    }
+    self->counters.steps++;
+}
+
+void sched_abandon(scheduler *self) {
+    for (uint32_t i = 0; i < self->step.span_count; i++) {
+        self->slots[self->step.spans[i].slot]->step_rows = 0;
+    }
+}
