@@ -6,3 +6,11 @@ foreach(source ${unit_tests})
     target_link_libraries(${name} core cmocka)
     add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+# Each tests/tools/*.c is a small program that the Python tests drive.
+file(GLOB tools CONFIGURE_DEPENDS tools/*.c)
+foreach(source ${tools})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} core)
+endforeach()
