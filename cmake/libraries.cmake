@@ -4,8 +4,9 @@ find_package(Threads REQUIRED)
 # Looks in the private prefix first, then in the system. A private library is linked statically
 # where it can be, so that the build's outputs depend on nothing that is not installed.
 function(require_library target header name package)
-    set(private_libraries "${PLIMSOLL_LIBRARIES}/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}")
-    find_library(${target}_library NAMES lib${name}.a ${name} PATHS "${private_libraries}"
+    set(private_libraries "${PLIMSOLL_LIBRARIES}/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}"
+        "${PLIMSOLL_LIBRARIES}/usr/lib")
+    find_library(${target}_library NAMES lib${name}.a ${name} PATHS ${private_libraries}
                  NO_DEFAULT_PATH)
     find_library(${target}_library ${name})
     find_path(${target}_headers ${header} HINTS "${PLIMSOLL_LIBRARIES}/usr/include")

@@ -1,0 +1,45 @@
+# Short names for the common jobs. CMake does the building, and scripts/setup.sh installs whatever
+# is missing, so each target works on a new machine.
+
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+ARGS ?=
+CMAKE_FLAGS ?=
+JOBS ?= $(shell nproc)
+export VENV ?= $(HOME)/.cache/plimsoll/venv
+export CMAKE_GENERATOR ?= Ninja
+
+PYTHON = $(firstword $(wildcard $(VENV)/bin/python) python3)
+build = cmake -B build -DPLIMSOLL_LIBRARIES="$(CURDIR)/build/libraries" $(1) $(CMAKE_FLAGS) && \
+	cmake --build build --parallel $(JOBS)
+
+.PHONY: all setup run test test-gpu lint clean
+
+all: setup
+	$(call build)
+
+setup:
+	@scripts/setup.sh build
+
+run: all
+	build/plimsoll serve "$(MODEL)" $(ARGS)
+
+test:
+	@scripts/setup.sh build test
+	$(call build,-DPLIMSOLL_TESTS=ON)
+	ctest --test-dir build --output-on-failure --label-exclude gpu --parallel $(JOBS)
+	"$(VENV)/bin/python" -m pytest tests/e2e
+
+# Installs nothing, and needs no network.
+test-gpu:
+	$(call build,-DPLIMSOLL_TESTS=ON)
+	ctest --test-dir build --output-on-failure --label-regex gpu --no-tests=error
+	"$(PYTHON)" -m pytest tests/gpu
+
+lint:
+	@scripts/setup.sh build test lint
+	$(call build,-DPLIMSOLL_TESTS=ON)
+	scripts/lint.sh
+
+# Keeps the fetched libraries.
+clean:
+	rm -rf $(filter-out build/libraries,$(wildcard build/* build-*))

@@ -1,0 +1,43 @@
+#!/bin/sh
+# Runs the named checks, or all of them, on the files that git knows or would add. clang-tidy takes
+# its files and flags from the build folder, so `make lint` builds first.
+set -eu
+cd "$(dirname "$0")/.."
+tools=${VENV:-$HOME/.cache/plimsoll/venv}/bin
+
+files() {
+    git ls-files --cached --others --exclude-standard -- "$@"
+}
+
+check_format() {
+    files '*.c' '*.h' '*.cu' '*.cuh' | xargs clang-format --dry-run --Werror
+}
+
+check_includes() {
+    "$tools/python" scripts/check_includes.py
+}
+
+check_python() {
+    "$tools/ruff" check
+    "$tools/ruff" format --check
+    files '*.py' ':!tests/' | xargs "$tools/mypy"
+}
+
+check_shell() {
+    files '*.sh' .ci/run | xargs shellcheck
+}
+
+# Files for other architectures are not in the build, so clang-tidy has no flags for them.
+check_tidy() {
+    files '*.c' | while read -r file; do
+        if grep -qF "/$file\"" build/compile_commands.json; then
+            echo "$file"
+        fi
+    done | xargs -n 1 -P "$(nproc)" clang-tidy -p build --quiet
+}
+
+[ $# -gt 0 ] || set -- format includes python shell tidy
+for check in "$@"; do
+    echo "lint: $check"
+    "check_$check"
+done

@@ -1,0 +1,142 @@
+#!/bin/sh
+# Installs what is missing for the named jobs, and does nothing where all is there.
+#
+#   build   the compiler, CMake and the libraries
+#   test    cmocka, and a Python environment at $VENV
+#   lint    the formatters and analysers
+#   ci      a compiler cache, and nvcc at $CUDA_VENV if there is none on the PATH
+set -eu
+cd "$(dirname "$0")/.."
+
+libraries=build/libraries
+VENV=${VENV:-$HOME/.cache/plimsoll/venv}
+CUDA_VENV=${CUDA_VENV:-$HOME/.cache/plimsoll/cuda}
+jobs=" ${*:-build} "
+
+# A job, the Debian package that it needs, and a test that it is there, from whatever source.
+needs() {
+    cat <<'TABLE'
+build gcc                  has_command cc
+build g++                  has_command c++
+build libc6-dev            has_header stdio.h
+build cmake                has_command cmake
+build ninja-build          has_command ninja
+build curl                 has_command curl
+build ca-certificates      test -d /etc/ssl/certs
+build libcurl4-openssl-dev has_header curl/curl.h
+build libedit-dev          has_header histedit.h
+build libpcre2-dev         has_header pcre2.h
+build libutf8proc-dev      has_header utf8proc.h
+build libuv1-dev           has_header uv.h
+build nettle-dev           has_header nettle/sha2.h
+test  libcmocka-dev        has_header cmocka.h
+test  python3-venv         python3 -m ensurepip --version
+lint  clang-format         has_command clang-format
+lint  clang-tidy           has_command clang-tidy
+lint  git                  has_command git
+lint  shellcheck           has_command shellcheck
+ci    ccache               has_command ccache
+TABLE
+}
+
+wanted() {
+    case $jobs in *" $1 "*) ;; *) return 1 ;; esac
+}
+
+has_command() {
+    command -v "$1" >/dev/null
+}
+
+has_header() {
+    for root in /usr /usr/local "$libraries/usr"; do
+        for file in "$root/include/$1" "$root"/include/*-linux-gnu/"$1"; do
+            [ ! -f "$file" ] || return 0
+        done
+    done
+    return 1
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then
+        "$@"
+    elif has_command sudo; then
+        sudo "$@"
+    else
+        echo "setup: there is no sudo here; as root, run: $*" >&2
+        exit 1
+    fi
+}
+
+install_packages() {
+    if ! has_command apt-get; then
+        echo "setup: install your system's equivalents of these Debian packages: $*" >&2
+        exit 1
+    fi
+    echo "setup: installing $*"
+    # One unreachable source among many should not stop us; the next step fails if it matters.
+    as_root apt-get -qq update || true
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -y install --no-install-recommends "$@"
+}
+
+install_missing_packages() {
+    missing=$(needs | while read -r job package check; do
+        # shellcheck disable=SC2086 # a command and its arguments
+        if wanted "$job" && ! $check >/dev/null 2>&1; then
+            printf '%s ' "$package"
+        fi
+    done)
+    # shellcheck disable=SC2086 # one argument for each package
+    [ -z "$missing" ] || install_packages $missing
+}
+
+# llhttp and yyjson are too new for some systems. A prefix that is already there is taken as it is,
+# which is how an offline build brings them.
+provide_libraries() {
+    if [ -d "$libraries" ] || { has_header llhttp.h && has_header yyjson.h; }; then
+        return
+    fi
+    rm -rf "$libraries.partial"
+    if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then
+        [ -n "$(apt-get indextargets 'Label: Debian')" ] || as_root apt-get -qq update
+        scripts/fetch-libraries.sh "$libraries.partial"
+    elif apt-cache show libllhttp-dev >/dev/null 2>&1 &&
+        apt-cache show libyyjson-dev >/dev/null 2>&1; then
+        install_packages libllhttp-dev libyyjson-dev
+        return
+    else
+        scripts/build-libraries.sh "$libraries.partial"
+    fi
+    mv "$libraries.partial" "$libraries"
+}
+
+# The environment keeps a copy of the list that it was made from.
+provide_environment() {
+    folder=$1 requirements=$2
+    if ! cmp -s "$requirements" "$folder/requirements.txt"; then
+        echo "setup: installing $requirements into $folder"
+        [ -x "$folder/bin/pip" ] || python3 -m venv "$folder"
+        "$folder/bin/pip" install --quiet --requirement "$requirements"
+        cp "$requirements" "$folder/requirements.txt"
+    fi
+}
+
+# NVIDIA's wheels hold a toolkit, less the links that a linker looks for.
+provide_nvcc() {
+    provide_environment "$CUDA_VENV" .ci/cuda-requirements.txt
+    ln -sfn "$CUDA_VENV"/lib/python3*/site-packages/nvidia/cu13 "$CUDA_VENV/toolkit"
+    ln -sfn lib "$CUDA_VENV/toolkit/lib64"
+    for library in "$CUDA_VENV"/toolkit/lib/*.so.13; do
+        ln -sf "${library##*/}" "${library%.13}"
+    done
+}
+
+install_missing_packages
+if wanted build; then
+    provide_libraries
+fi
+if wanted test; then
+    provide_environment "$VENV" tests/requirements.txt
+fi
+if wanted ci && ! has_command nvcc; then
+    provide_nvcc
+fi
