@@ -15,7 +15,8 @@ typedef struct step_span {
     uint32_t first_row;
     uint32_t row_count;
     uint32_t first_position;
-    /* Entries of the page table before this one are as they were when the slot last ran. */
+    /* A back end that keeps its own copy of the page table updates it from this entry to the one
+     * that holds the span's last row. */
     uint32_t first_changed_page;
 } step_span;
 

@@ -323,7 +323,7 @@ static void append_span(scheduler *self, sequence *item) {
         .first_position = item->computed_count,
         .first_changed_page = item->first_changed_page,
     };
-    item->first_changed_page = item->page_count;
+    item->first_changed_page = pages_for(item->computed_count + item->step_rows);
     for (uint32_t i = 0; i < item->step_rows; i++) {
         uint32_t row = work->row_count++;
         uint32_t position = item->computed_count + i;
