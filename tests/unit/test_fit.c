@@ -18,7 +18,10 @@ static void measure(void *context, const plim_limits *limits, uint64_t totals[PL
 static fit_problem problem_with(uint64_t budget_bytes, plim_limits given) {
     return (fit_problem){
         .given = given,
-        .preferred = {.context = 32768, .kv_tokens = UINT32_MAX, .max_requests = 8, .batch_tokens = 256},
+        .preferred = {.context = 32768,
+                      .kv_tokens = UINT32_MAX,
+                      .max_requests = 8,
+                      .batch_tokens = 256},
         .budgets = {{"host", "--memory", budget_bytes, budget_bytes}},
         .measure = measure,
     };
@@ -78,8 +81,10 @@ TEST(limits_that_were_set_are_kept_or_refused) {
     uint64_t generator = 0;
     int refusals = 0;
     for (int round = 0; round < 2000; round++) {
-        plim_limits given = {.context = random_below(&generator, 2) * random_below(&generator, 32768)};
-        given.kv_tokens = random_below(&generator, 2) * (given.context + random_below(&generator, 9999));
+        plim_limits given = {.context =
+                                 random_below(&generator, 2) * random_below(&generator, 32768)};
+        given.kv_tokens =
+            random_below(&generator, 2) * (given.context + random_below(&generator, 9999));
         given.max_requests = random_below(&generator, 2) * random_below(&generator, 300);
         fit_problem problem = problem_with(GIB + random_below(&generator, 6000) * MIB, given);
         plim_limits limits;

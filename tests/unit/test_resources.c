@@ -12,7 +12,8 @@
 static void put(const char *root, const char *name, const char *content) {
     char path[PATH_MAX];
     assert_in_range(snprintf(path, sizeof path, "%s/%s", root, name), 1, sizeof path - 1);
-    for (char *slash = strchr(path + strlen(root) + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+    for (char *slash = strchr(path + strlen(root) + 1, '/'); slash;
+         slash = strchr(slash + 1, '/')) {
         *slash = '\0';
         (void)mkdir(path, 0700);
         *slash = '/';
@@ -24,7 +25,8 @@ static void put(const char *root, const char *name, const char *content) {
 
 static int make_machine(void **state) {
     *state = mkdtemp(strdup("/tmp/plimsoll-test-XXXXXX"));
-    put(*state, "proc/meminfo", "MemTotal: 16777216 kB\nMemFree: 1024 kB\nMemAvailable: 8388608 kB\n");
+    put(*state, "proc/meminfo",
+        "MemTotal: 16777216 kB\nMemFree: 1024 kB\nMemAvailable: 8388608 kB\n");
     return 0;
 }
 
@@ -70,7 +72,8 @@ TEST(version_1_in_a_container) {
     put(*state, "proc/self/cgroup", "5:cpu,cpuacct:/docker/a1\n4:memory:/docker/a1\n0::/\n");
     put(*state, "sys/fs/cgroup/memory/memory.limit_in_bytes", "3000\n");
     put(*state, "sys/fs/cgroup/memory/memory.usage_in_bytes", "2900\n");
-    put(*state, "sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 2000\ntotal_active_file 500\n");
+    put(*state, "sys/fs/cgroup/memory/memory.stat",
+        "inactive_file 1\ntotal_inactive_file 2000\ntotal_active_file 500\n");
     put(*state, "sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");
     put(*state, "sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
     os_resources found = os_read_resources(*state);
@@ -80,8 +83,10 @@ TEST(version_1_in_a_container) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(without_limits_the_machine_decides, make_machine, remove_machine),
-        cmocka_unit_test_setup_teardown(version_2_counts_file_cache_as_free_and_heeds_ancestors, make_machine, remove_machine),
+        cmocka_unit_test_setup_teardown(without_limits_the_machine_decides, make_machine,
+                                        remove_machine),
+        cmocka_unit_test_setup_teardown(version_2_counts_file_cache_as_free_and_heeds_ancestors,
+                                        make_machine, remove_machine),
         cmocka_unit_test_setup_teardown(version_1_in_a_container, make_machine, remove_machine),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -101,19 +101,22 @@ static void run_device(world *self, const step *work) {
         }
         uint32_t end = (uint32_t)divide_up(span->first_position + span->row_count, PAGE_TOKENS);
         for (uint32_t i = span->first_changed_page; i < end; i++) {
-            device->tables[span->slot][i] = work->page_tables[span->slot * work->page_table_stride + i];
+            device->tables[span->slot][i] =
+                work->page_tables[span->slot * work->page_table_stride + i];
             assert_true(device->tables[span->slot][i] < self->scheduler.pages.count);
         }
     }
     for (uint32_t row = 0; row < work->row_count; row++) {
         uint32_t position = work->positions[row];
         uint64_t history = read_history(device, work->slots[row], position);
-        *place(device, work->slots[row], position) = entry_for(history, work->tokens[row], position);
+        *place(device, work->slots[row], position) =
+            entry_for(history, work->tokens[row], position);
     }
     for (uint32_t i = 0; i < work->output_count; i++) {
         uint32_t row = work->outputs[i].row;
         uint64_t history = read_history(device, work->slots[row], work->positions[row] + 1);
-        work->results[i].chosen = predict(history, device->seeds[work->slots[row]], work->outputs[i].known);
+        work->results[i].chosen =
+            predict(history, device->seeds[work->slots[row]], work->outputs[i].known);
     }
 }
 
@@ -176,7 +179,8 @@ static void open_client(world *self, client *who, sequence request, uint32_t sha
     client earlier = self->clients[roll(self, self->client_count)];
     *who = (client){.sequence = request, .is_open = true, .seed = roll(self, 3)};
     for (uint32_t i = 0; i < request.prompt_count; i++) {
-        who->expected[i] = i < shared_count ? earlier.expected[i] : (plim_token)roll(self, VOCABULARY);
+        who->expected[i] =
+            i < shared_count ? earlier.expected[i] : (plim_token)roll(self, VOCABULARY);
     }
     run_oracle(who);
     sched_submit(&self->scheduler, &who->sequence, who->expected);
@@ -192,7 +196,8 @@ static void open_random_client(world *self, client *who) {
     request.final_count = request.prompt_count + (roll(self, 4) == 0 ? room : roll(self, room + 1));
     const uint32_t scoring[] = {SCORE_NOTHING, SCORE_NOTHING, 1, request.prompt_count};
     request.scored_from = scoring[roll(self, COUNT_OF(scoring))];
-    request.allowed_count = roll(self, 4) == 0 ? request.prompt_count + 1 + roll(self, 9) : UINT32_MAX;
+    request.allowed_count =
+        roll(self, 4) == 0 ? request.prompt_count + 1 + roll(self, 9) : UINT32_MAX;
     open_client(self, who, request, roll(self, 2) * roll(self, 2 * context));
 }
 
@@ -242,7 +247,8 @@ static void drain(world *self) {
             is_anyone_left |= who->is_open;
         }
         assert_true(run_step(self, false) == is_anyone_left);
-        assert_in_range(self->scheduler.counters.steps, 0, TICKS + CLIENTS_MAX * CONTEXT_MAX * CONTEXT_MAX);
+        assert_in_range(self->scheduler.counters.steps, 0,
+                        TICKS + CLIENTS_MAX * CONTEXT_MAX * CONTEXT_MAX);
     }
     check_pools(self);
     assert_int_equal(self->scheduler.pages.idle_count, self->scheduler.pages.count);
@@ -302,7 +308,9 @@ TEST(the_advertised_capacity_runs_together_without_a_pause) {
             uint32_t most = MIN(limits->context, tokens_left - 2 * (count - 1 - i));
             uint32_t length = i == count - 1 ? most : 2 + roll(&self, most - 1);
             tokens_left -= length;
-            sequence request = {.prompt_count = 1 + roll(&self, length - 1), .final_count = length, .scored_from = 1};
+            sequence request = {.prompt_count = 1 + roll(&self, length - 1),
+                                .final_count = length,
+                                .scored_from = 1};
             /* Each rests one token short of its end, so that all are at their largest at once. */
             request.allowed_count = MAX(length - 1, request.prompt_count + 1);
             open_client(&self, &self.clients[i], request, 0);
@@ -311,7 +319,8 @@ TEST(the_advertised_capacity_runs_together_without_a_pause) {
         }
         assert_int_equal(self.scheduler.counters.waiting, 0);
         for (uint32_t i = 0; i < count; i++) {
-            assert_int_equal(self.clients[i].sequence.token_count, self.clients[i].sequence.allowed_count);
+            assert_int_equal(self.clients[i].sequence.token_count,
+                             self.clients[i].sequence.allowed_count);
         }
         drain(&self);
         assert_int_equal(self.completions, count);

@@ -4,7 +4,8 @@
 #include "unit.h"
 
 /* Feeds the input in pieces of every length, and expects the same valid text each time. */
-static void expect(const char *input, const char *const *stops, const char *expected, bool stopped) {
+static void expect(const char *input, const char *const *stops, const char *expected,
+                   bool stopped) {
     stop_set set = {0};
     for (; stops != NULL && *stops != NULL; stops++) {
         stops_add(&set, string_from(*stops));
@@ -62,7 +63,8 @@ TEST(the_worst_token_fits_behind_the_longest_held_text) {
     stop_set set = {0};
     stops_add(&set, (string){stop, sizeof stop});
     text_stream stream = {0};
-    assert_int_equal(stream_push(&stream, &set, (string){stop, sizeof stop - 1}, storage).length, 0);
+    assert_int_equal(stream_push(&stream, &set, (string){stop, sizeof stop - 1}, storage).length,
+                     0);
     assert_int_equal(stream_push(&stream, &set, string_from("\xF0\x9F\x98"), storage).length, 0);
     assert_int_equal(stream_push(&stream, &set, (string){token, sizeof token}, storage).length,
                      sizeof stop - 1 + 3 * (1 + sizeof token));
