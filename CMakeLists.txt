@@ -32,9 +32,9 @@ add_library(foundation STATIC ${foundation_sources})
 target_link_libraries(foundation PUBLIC yyjson m Threads::Threads ${CMAKE_DL_LIBS})
 
 include(cmake/cpu.cmake)
-sources_of(core_sources format program model sched engine text)
+sources_of(core_sources format program model sched engine text text/tokenizer)
 add_library(core STATIC ${core_sources} ${cpu_sources})
-target_link_libraries(core PUBLIC foundation)
+target_link_libraries(core PUBLIC foundation pcre2 utf8proc)
 
 if(PLIMSOLL_TESTS)
     enable_testing()

@@ -1,0 +1,168 @@
+/* The tokenizer of a Hugging Face folder: tokenizer.json's model and added tokens. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/math.h"
+#include "text/tokenizer/recipe.h"
+
+/* The three places that give tokens their ids, from the weakest. */
+typedef struct token_sources {
+    yyjson_val *vocabulary; /* spelling: id */
+    yyjson_val *added;      /* a list of added tokens */
+    yyjson_val *configured; /* id: added token, in tokenizer_config.json */
+    bool has_byte_fallback;
+} token_sources;
+
+static int64_t id_in(yyjson_val *value) {
+    int64_t id;
+    return json_integer(value, &id) ? id : NO_TOKEN;
+}
+
+/* Until the tokens have been reserved, this only counts them. */
+static bool define(recipe *self, int64_t id, string text, uint16_t flags) {
+    if (text.data == NULL) {
+        return error_set(self->error, PLIM_ERROR_FILE, "an added token has no 'content'");
+    }
+    if (id < 0 || id >= TOKENS_MAX) {
+        return error_set(self->error, PLIM_ERROR_FILE,
+                         "the id of token '%.*s' is not a number from 0 to %d",
+                         STRING_ARGUMENTS(text), TOKENS_MAX - 1);
+    }
+    if (self->tokens == NULL) {
+        self->token_count = MAX(self->token_count, (uint32_t)id + 1);
+        return true;
+    }
+    recipe_token *token = &self->tokens[id];
+    if (token->flags != 0 && (flags & TOKEN_ADDED) == 0) {
+        return error_set(self->error, PLIM_ERROR_FILE, "'%.*s' and '%.*s' share the id %" PRId64,
+                         STRING_ARGUMENTS(token->text), STRING_ARGUMENTS(text), id);
+    }
+    int kept = string_equal(token->text, text) ? TOKEN_WORD | TOKEN_CONTROL : 0;
+    token->flags = (uint16_t)(flags | (token->flags & kept));
+    token->text = text;
+    return true;
+}
+
+static bool define_added(recipe *self, int64_t id, yyjson_val *token) {
+    static const struct {
+        const char *key;
+        uint16_t flag;
+    } switches[] = {
+        {"special", TOKEN_CONTROL},         {"normalized", TOKEN_NORMALIZED},
+        {"lstrip", TOKEN_STRIPS_LEFT},      {"rstrip", TOKEN_STRIPS_RIGHT},
+        {"single_word", TOKEN_SINGLE_WORD},
+    };
+    uint16_t flags = TOKEN_ADDED;
+    for (size_t i = 0; i < COUNT_OF(switches); i++) {
+        if (yyjson_is_true(json_get(token, switches[i].key))) {
+            flags |= switches[i].flag;
+        }
+    }
+    return define(self, id, json_string(json_get(token, "content")), flags);
+}
+
+static bool define_all(recipe *self, const token_sources *sources) {
+    bool sound = true;
+    yyjson_obj_iter words = yyjson_obj_iter_with(sources->vocabulary);
+    for (yyjson_val *key; sound && (key = yyjson_obj_iter_next(&words)) != NULL;) {
+        string text = json_string(key);
+        bool is_byte = sources->has_byte_fallback && spelling_parse_byte(text) >= 0;
+        sound = define(self, id_in(yyjson_obj_iter_get_val(key)), text,
+                       is_byte ? TOKEN_BYTE : TOKEN_WORD);
+    }
+    yyjson_arr_iter added = yyjson_arr_iter_with(sources->added);
+    for (yyjson_val *token; sound && (token = yyjson_arr_iter_next(&added)) != NULL;) {
+        sound = define_added(self, id_in(json_get(token, "id")), token);
+    }
+    yyjson_obj_iter configured = yyjson_obj_iter_with(sources->configured);
+    for (yyjson_val *key; sound && (key = yyjson_obj_iter_next(&configured)) != NULL;) {
+        char *end;
+        int64_t id = strtoll(yyjson_get_str(key), &end, 10);
+        bool is_number = *end == '\0' && end != yyjson_get_str(key);
+        sound = define_added(self, is_number ? id : NO_TOKEN, yyjson_obj_iter_get_val(key));
+    }
+    return sound;
+}
+
+/* Each is "left right", or in newer files a list of the two. */
+static bool read_merges(recipe *self, yyjson_val *list) {
+    if (!yyjson_is_arr(list)) {
+        return error_set(self->error, PLIM_ERROR_FILE, "model.merges is missing, or is not a list");
+    }
+    bool sound = recipe_reserve_merges(self, yyjson_arr_size(list));
+    yyjson_arr_iter items = yyjson_arr_iter_with(list);
+    for (yyjson_val *item; sound && (item = yyjson_arr_iter_next(&items)) != NULL;) {
+        recipe_merge pair = {json_string(yyjson_arr_get(item, 0)),
+                             json_string(yyjson_arr_get(item, 1))};
+        if (yyjson_arr_size(item) == 2 && pair.left.length > 0 && pair.right.length > 0) {
+            self->merges[self->merge_count++] = pair;
+        } else {
+            sound = recipe_add_merge(self, json_string(item));
+        }
+    }
+    return sound;
+}
+
+static bool check_model(recipe *self, yyjson_val *model) {
+    if (!yyjson_is_obj(model)) {
+        return error_set(self->error, PLIM_ERROR_FILE, "'model' is missing, or is not an object");
+    }
+    string type = json_string(json_get(model, "type"));
+    if (type.data == NULL) { /* old files leave it to be seen from the fields */
+        const char *other = yyjson_is_arr(json_get(model, "vocab")) ? "Unigram" : "WordPiece";
+        type = string_from(json_get(model, "merges") != NULL ? "BPE" : other);
+    }
+    if (!string_is(type, "BPE")) {
+        return error_set(self->error, PLIM_ERROR_UNSUPPORTED,
+                         "the model '%.*s' is not supported; BPE is", STRING_ARGUMENTS(type));
+    }
+    static const char *const refused[] = {"continuing_subword_prefix", "end_of_word_suffix",
+                                          "dropout"};
+    for (size_t i = 0; i < COUNT_OF(refused); i++) {
+        yyjson_val *value = json_get(model, refused[i]);
+        if (json_string(value).length > 0 || yyjson_get_num(value) != 0) {
+            return error_set(self->error, PLIM_ERROR_UNSUPPORTED, "BPE with '%s' is not supported",
+                             refused[i]);
+        }
+    }
+    return yyjson_is_obj(json_get(model, "vocab")) ||
+           error_set(self->error, PLIM_ERROR_FILE, "model.vocab is missing, or is not an object");
+}
+
+static bool read_model(recipe *self, yyjson_val *root, yyjson_val *config) {
+    yyjson_val *model = json_get(root, "model");
+    token_sources sources = {
+        .vocabulary = json_get(model, "vocab"),
+        .added = json_get(root, "added_tokens"),
+        .configured = json_get(config, "added_tokens_decoder"),
+        .has_byte_fallback = yyjson_is_true(json_get(model, "byte_fallback")),
+    };
+    if (!check_model(self, model) || !define_all(self, &sources) ||
+        !recipe_reserve_tokens(self, self->token_count) || !define_all(self, &sources)) {
+        return false;
+    }
+    self->model = MODEL_BPE_MERGES;
+    self->prefers_words = yyjson_is_true(json_get(model, "ignore_merges"));
+    self->fuses_unknown = yyjson_is_true(json_get(model, "fuse_unk"));
+    string unknown = json_string(json_get(model, "unk_token"));
+    self->unknown = unknown.data == NULL ? NO_TOKEN : recipe_find(self, unknown);
+    return read_merges(self, json_get(model, "merges"));
+}
+
+bool recipe_read_folder(recipe *self) {
+    yyjson_val *root;
+    yyjson_val *config;
+    if (!checkpoint_read_json(self->files, "tokenizer.json", &root, self->error) ||
+        !checkpoint_read_json(self->files, "tokenizer_config.json", &config, self->error)) {
+        return false;
+    }
+    if (root == NULL) {
+        return error_set(self->error, PLIM_ERROR_FILE,
+                         "tokenizer.json is missing; download it with the model, or write it from "
+                         "the older files with transformers' save_pretrained");
+    }
+    if (!read_model(self, root, config) || !recipe_read_steps(self, root)) {
+        return error_wrap(self->error, "tokenizer.json");
+    }
+    return recipe_read_roles(self, config);
+}

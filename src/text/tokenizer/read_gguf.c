@@ -1,0 +1,206 @@
+/* The tokenizer in a GGUF file's metadata. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/math.h"
+#include "text/tokenizer/recipe.h"
+
+/* The values of tokenizer.ggml.token_type, which are SentencePiece's. */
+enum {
+    TYPE_NORMAL = 1,
+    TYPE_UNKNOWN,
+    TYPE_CONTROL,
+    TYPE_USER_DEFINED,
+    TYPE_UNUSED,
+    TYPE_BYTE,
+};
+
+static const gguf_value *find(const recipe *self, const char *name) {
+    char key[64];
+    (void)snprintf(key, sizeof key, "tokenizer.ggml.%s", name);
+    return gguf_find(&self->files->metadata, key);
+}
+
+static bool find_switch(const recipe *self, const char *name, bool otherwise) {
+    double number;
+    return gguf_number(find(self, name), 0, &number) ? number != 0 : otherwise;
+}
+
+/* Files write "none" as -1 in various widths, so any id out of range is taken for that. */
+static plim_token find_token(const recipe *self, const char *name) {
+    double id = NO_TOKEN;
+    (void)gguf_number(find(self, name), 0, &id);
+    return id >= 0 && id < self->token_count ? (plim_token)id : NO_TOKEN;
+}
+
+static bool malformed(const recipe *self, const char *name, const char *expected) {
+    return error_set(self->error, PLIM_ERROR_FILE, "tokenizer.ggml.%s is missing, or is not %s",
+                     name, expected);
+}
+
+static uint16_t flags_of(const recipe *self, string text, double type) {
+    if (type == TYPE_UNKNOWN || type == TYPE_CONTROL) {
+        return TOKEN_ADDED | TOKEN_CONTROL;
+    }
+    if (type == TYPE_USER_DEFINED) {
+        /* These are written literally, which for one printable byte is also its spelling. */
+        return text.length == 1 ? TOKEN_ADDED | TOKEN_WORD : TOKEN_ADDED;
+    }
+    if (type == TYPE_UNUSED) {
+        return 0;
+    }
+    bool is_byte = self->spelling != SPELLING_BYTES && spelling_parse_byte(text) >= 0;
+    return is_byte ? TOKEN_BYTE : TOKEN_WORD;
+}
+
+static bool read_tokens(recipe *self) {
+    const gguf_value *list = find(self, "tokens");
+    const gguf_value *types = find(self, "token_type");
+    const gguf_value *scores = self->model == MODEL_BPE_SCORES ? find(self, "scores") : NULL;
+    const string *texts = gguf_strings(list, self->files->scratch);
+    if (texts == NULL) {
+        return malformed(self, "tokens", "a list of strings");
+    }
+    if (!recipe_reserve_tokens(self, list->count)) {
+        return false;
+    }
+    for (uint32_t id = 0; id < self->token_count; id++) {
+        double type = TYPE_NORMAL;
+        double score = 0;
+        if (types != NULL && !gguf_number(types, id, &type)) {
+            return malformed(self, "token_type", "a number for each token");
+        }
+        if (self->model == MODEL_BPE_SCORES && !gguf_number(scores, id, &score)) {
+            return malformed(self, "scores", "a number for each token");
+        }
+        uint16_t flags = flags_of(self, texts[id], type);
+        self->tokens[id] =
+            (recipe_token){flags == 0 ? string_from("") : texts[id], flags, (float)score};
+        if (type == TYPE_UNKNOWN && self->model == MODEL_BPE_SCORES) {
+            self->unknown = (plim_token)id;
+        }
+    }
+    return true;
+}
+
+static bool read_merges(recipe *self) {
+    const gguf_value *list = find(self, "merges");
+    const string *pairs = gguf_strings(list, self->files->scratch);
+    if (pairs == NULL) {
+        return malformed(self, "merges", "a list of strings");
+    }
+    bool sound = recipe_reserve_merges(self, list->count);
+    for (uint64_t i = 0; sound && i < list->count; i++) {
+        sound = recipe_add_merge(self, pairs[i]);
+    }
+    return sound;
+}
+
+/* As SentencePiece itself does it, to each stretch between added tokens. */
+static bool read_sentencepiece(recipe *self) {
+    self->model = MODEL_BPE_SCORES;
+    self->fuses_unknown = true;
+    text_step trim = {.kind = STEP_REPLACE,
+                      .source = string_from("\\A +|(?<! ) +\\z| (?= )"),
+                      .text = string_from("")};
+    text_step space = {.kind = STEP_PREFIX, .text = string_from(" ")};
+    return (!find_switch(self, "remove_extra_whitespaces", false) || recipe_add_step(self, trim)) &&
+           (!find_switch(self, "add_space_prefix", true) || recipe_add_step(self, space)) &&
+           recipe_add_space_marker(self);
+}
+
+static bool read_model(recipe *self, bool *adds_bos) {
+    string name = gguf_string(find(self, "model"));
+    if (name.data == NULL) {
+        return malformed(self, "model", "a string");
+    }
+    if (string_is(name, "llama")) {
+        *adds_bos = true;
+        return read_sentencepiece(self);
+    }
+    if (string_is(name, "gpt2")) {
+        self->model = MODEL_BPE_MERGES;
+        return recipe_read_preset(self, gguf_string(find(self, "pre")),
+                                  find_switch(self, "add_space_prefix", false), adds_bos) &&
+               read_merges(self);
+    }
+    const char *known_as = string_is(name, "bert") ? " (WordPiece)" : "";
+    known_as = string_is(name, "t5") ? " (Unigram)" : known_as;
+    return error_set(self->error, PLIM_ERROR_UNSUPPORTED,
+                     "the model '%.*s'%s is not supported; byte-level and SentencePiece BPE are",
+                     STRING_ARGUMENTS(name), known_as);
+}
+
+static void mark_end(recipe *self, plim_token token) {
+    if (token != NO_TOKEN) {
+        recipe_make_control(self, token);
+        self->tokens[token].flags |= TOKEN_END;
+    }
+}
+
+/* GGUF has room for three ids that end a reply, and converters often fill in only one. So added
+ * tokens that are known to end a turn count as well. */
+static void read_ends(recipe *self) {
+    static const char *const spellings[] = {
+        "<|endoftext|>",
+        "<|end_of_text|>",
+        "</s>",
+        "<eos>",
+        "[EOS]",
+        "<|im_end|>",
+        "<|eot_id|>",
+        "<|eom_id|>",
+        "<end_of_turn>",
+        "<turn|>",
+        "<|end|>",
+        "<|return|>",
+        "<|call|>",
+        "<EOT>",
+        "[EOT]",
+        "<end_of_utterance>",
+        "<｜end▁of▁sentence｜>",
+    };
+    /* In the Harmony format <|end|> parts the messages of one reply. */
+    bool is_harmony = recipe_find(self, string_from("<|channel|>")) != NO_TOKEN;
+    for (plim_token id = 0; id < (plim_token)self->token_count; id++) {
+        const recipe_token *token = &self->tokens[id];
+        for (size_t i = 0; (token->flags & TOKEN_ADDED) && i < COUNT_OF(spellings); i++) {
+            if (string_is(token->text, spellings[i]) &&
+                !(is_harmony && string_is(token->text, "<|end|>"))) {
+                mark_end(self, id);
+            }
+        }
+    }
+    mark_end(self, find_token(self, "eos_token_id"));
+    mark_end(self, find_token(self, "eot_token_id"));
+    mark_end(self, find_token(self, "eom_token_id"));
+}
+
+bool recipe_read_gguf(recipe *self) {
+    static const char *const keys[ROLE_COUNT] = {"bos_token_id", "eos_token_id", "unknown_token_id",
+                                                 "padding_token_id"};
+    static const char *const sentencepiece_defaults[ROLE_COUNT] = {"<s>", "</s>", "<unk>"};
+    bool adds_bos = false;
+    if (!read_model(self, &adds_bos) || !read_tokens(self)) {
+        return false;
+    }
+    plim_token ids[ROLE_COUNT];
+    for (token_role role = 0; role < ROLE_COUNT; role++) {
+        ids[role] = find_token(self, keys[role]);
+        if (ids[role] == NO_TOKEN && self->model == MODEL_BPE_SCORES &&
+            sentencepiece_defaults[role] != NULL) {
+            ids[role] = recipe_find(self, string_from(sentencepiece_defaults[role]));
+        }
+        if (ids[role] != NO_TOKEN) {
+            self->roles[role] = self->tokens[ids[role]].text;
+        }
+    }
+    read_ends(self);
+    adds_bos = ids[ROLE_BOS] != NO_TOKEN && find_switch(self, "add_bos_token", adds_bos);
+    bool adds_eos = ids[ROLE_EOS] != NO_TOKEN && find_switch(self, "add_eos_token", false);
+    if (adds_bos) {
+        recipe_make_control(self, ids[ROLE_BOS]);
+    }
+    return (!adds_bos || recipe_add_affix(self, &self->prefix, ids[ROLE_BOS])) &&
+           (!adds_eos || recipe_add_affix(self, &self->suffix, ids[ROLE_EOS]));
+}

@@ -1,0 +1,112 @@
+#include "text/tokenizer/recipe.h"
+
+#include <inttypes.h>
+
+const char *token_role_name(token_role role) {
+    static const char *const names[ROLE_COUNT] = {"bos_token", "eos_token", "unk_token",
+                                                  "pad_token"};
+    return names[role];
+}
+
+bool recipe_reserve_tokens(recipe *self, uint64_t count) {
+    if (count == 0 || count > TOKENS_MAX) {
+        return error_set(self->error, PLIM_ERROR_FILE,
+                         "the vocabulary has %" PRIu64 " ids; 1 to %d are supported", count,
+                         TOKENS_MAX);
+    }
+    self->tokens = ARENA_NEW(self->files->scratch, recipe_token, count);
+    self->token_count = (uint32_t)count;
+    return self->tokens != NULL || checkpoint_too_large(self->files, self->error);
+}
+
+bool recipe_reserve_merges(recipe *self, uint64_t count) {
+    if (count > MERGES_MAX) {
+        return error_set(self->error, PLIM_ERROR_FILE,
+                         "there are %" PRIu64 " merges; up to %d are supported", count, MERGES_MAX);
+    }
+    self->merges = ARENA_NEW(self->files->scratch, recipe_merge, count);
+    return self->merges != NULL || checkpoint_too_large(self->files, self->error);
+}
+
+bool recipe_add_merge(recipe *self, string pair) {
+    const char *space = pair.length < 3 ? NULL : memchr(pair.data + 1, ' ', pair.length - 2);
+    if (space == NULL) {
+        return error_set(self->error, PLIM_ERROR_FILE, "merge %" PRIu32 " is not a pair of tokens",
+                         self->merge_count);
+    }
+    size_t middle = (size_t)(space - pair.data);
+    self->merges[self->merge_count++] =
+        (recipe_merge){string_slice(pair, 0, middle), string_slice(pair, middle + 1, pair.length)};
+    return true;
+}
+
+bool recipe_add_affix(recipe *self, affix *side, int64_t token) {
+    if (token < 0 || token >= self->token_count) {
+        return error_set(self->error, PLIM_ERROR_FILE,
+                         "token %" PRId64 " is added to every text, but is not in the vocabulary",
+                         token);
+    }
+    if (side->count == AFFIX_TOKENS_MAX) {
+        return error_set(self->error, PLIM_ERROR_UNSUPPORTED,
+                         "more than %d tokens are added at one end of a text", AFFIX_TOKENS_MAX);
+    }
+    side->tokens[side->count++] = (plim_token)token;
+    return true;
+}
+
+bool recipe_add_step(recipe *self, text_step step) {
+    if (self->step_count == STEPS_MAX) {
+        return error_set(self->error, PLIM_ERROR_UNSUPPORTED,
+                         "normalizing and splitting take more than %d steps", STEPS_MAX);
+    }
+    if (self->spelling == SPELLING_BYTES && step.kind != STEP_SPLIT) {
+        return error_set(self->error, PLIM_ERROR_UNSUPPORTED,
+                         "changing the text after ByteLevel is not supported");
+    }
+    self->steps[self->step_count++] = step;
+    return true;
+}
+
+bool recipe_add_split(recipe *self, const char *regex, split_behavior behavior) {
+    text_step step = {.kind = STEP_SPLIT, .source = string_from(regex), .behavior = behavior};
+    return recipe_add_step(self, step);
+}
+
+bool recipe_add_byte_level(recipe *self, bool adds_space, bool splits) {
+    static const char words[] =
+        "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
+    text_step space = {.kind = STEP_PREFIX, .text = string_from(" "), .unless_spaced = true};
+    bool added = (!adds_space || recipe_add_step(self, space)) &&
+                 (!splits || recipe_add_split(self, words, SPLIT_ISOLATED)) &&
+                 recipe_add_step(self, (text_step){.kind = STEP_SPELL_BYTES});
+    self->spelling = SPELLING_BYTES;
+    return added;
+}
+
+bool recipe_add_space_marker(recipe *self) {
+    text_step step = {.kind = STEP_REPLACE,
+                      .source = string_from(" "),
+                      .is_literal = true,
+                      .text = string_from(SPACE_MARKER),
+                      .only_respells = true};
+    bool added = recipe_add_step(self, step);
+    self->spelling = SPELLING_SPACE_MARKER;
+    return added;
+}
+
+plim_token recipe_find(const recipe *self, string text) {
+    /* From both ends inwards, since that is where vocabularies keep their special tokens. */
+    for (uint32_t i = 0; i < self->token_count; i++) {
+        uint32_t id = i % 2 == 0 ? i / 2 : self->token_count - 1 - i / 2;
+        if (self->tokens[id].flags != 0 && string_equal(self->tokens[id].text, text)) {
+            return (plim_token)id;
+        }
+    }
+    return NO_TOKEN;
+}
+
+void recipe_make_control(recipe *self, plim_token token) {
+    if (token != NO_TOKEN && (self->tokens[token].flags & TOKEN_BYTE) == 0) {
+        self->tokens[token].flags |= TOKEN_ADDED | TOKEN_CONTROL;
+    }
+}
