@@ -36,19 +36,25 @@ static void plan_regions(void *state, const step_limits *limits, plan *regions) 
     const program *code = self->program;
     placement_plan(self->program, limits, cpu_matrix_bytes, self, regions, PLAN_HOST, self->slabs);
 
+    self->context = limits->context;
     uint64_t input_bytes = 0;
+    uint64_t parts_bytes = 0;
     uint64_t scratch_bytes = code->vocabulary * sizeof(candidate);
     for (const operation *op = code->operations; op < code->operations + code->operation_count;
          op++) {
         if (op->kind == OPERATION_MATMUL) {
             uint32_t rows = op->input->in_head ? limits->logit_rows : limits->rows;
             input_bytes = MAX(input_bytes, cpu_matmul_input_bytes(self, op, rows));
-            scratch_bytes = MAX(scratch_bytes, cpu_matmul_scratch_bytes(op));
+            scratch_bytes = MAX(scratch_bytes, cpu_matmul_scratch_bytes(self, op));
+        } else if (op->kind == OPERATION_ATTEND) {
+            parts_bytes = MAX(parts_bytes, cpu_attend_parts_bytes(self, op));
+            scratch_bytes = MAX(scratch_bytes, cpu_attend_scratch_bytes(op));
         }
     }
     self->logit_rows = limits->logit_rows;
     self->worker_scratch_bytes = round_up(scratch_bytes, CACHE_LINE_BYTES);
     PLAN_ARRAY(regions, "compute.matmul_inputs", self->converted_inputs, input_bytes);
+    PLAN_ARRAY(regions, "compute.attention_parts", self->attention_parts, parts_bytes);
     PLAN_ARRAY(regions, "compute.worker_scratch", self->worker_scratch,
                self->threads * self->worker_scratch_bytes);
     PLAN_ARRAY(regions, "sampling.settings", self->samplers, limits->slots);
@@ -61,16 +67,10 @@ static bool store(void *state, uint32_t worker, const backend_chunk *chunk, plim
     (void)error;
     const cpu_device *self = state;
     const weight *target = chunk->weight;
-    uint64_t row_bytes = encoding_row_bytes(target->encoding, target->columns);
-    if (!target->is_matrix) {
-        memcpy(cpu_resolve(self, target->address), chunk->rows, row_bytes);
-        return true;
-    }
-    const matrix_kernel *kernel = self->kernels->matrix_kernel_for(target->encoding);
-    for (uint32_t row = 0; row < chunk->row_count; row += TILE_ROWS) {
-        kernel->pack(target, (const char *)chunk->rows + row * row_bytes,
-                     MIN(TILE_ROWS, chunk->row_count - row),
-                     cpu_tile(self, target, chunk->first_row + row));
+    if (target->is_matrix) {
+        cpu_store_rows(self, chunk);
+    } else {
+        memcpy(cpu_resolve(self, target->address), chunk->rows, target->columns * sizeof(float));
     }
     return true;
 }

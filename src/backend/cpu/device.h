@@ -6,6 +6,7 @@
 #include "backend/backend.h"
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/sample.h"
+#include "base/math.h"
 
 typedef struct cpu_device {
     const cpu_kernels *kernels;
@@ -13,9 +14,11 @@ typedef struct cpu_device {
     workers *team;
     uint32_t threads;
     uint32_t logit_rows;
+    uint32_t context;
     char *slabs[SLAB_COUNT];
 
     char *converted_inputs; /* a matmul's rows, once for each input format among its parts */
+    char *attention_parts;  /* [row][head][segment], when workers share out segments */
     char *worker_scratch;   /* [worker][worker_scratch_bytes] */
     uint64_t worker_scratch_bytes;
     sampler *samplers; /* [slot] */
@@ -47,14 +50,39 @@ void cpu_angles(const cpu_pass *pass, const operation *op);
 void cpu_gather(const cpu_pass *pass, const operation *op);
 void cpu_sample(const cpu_pass *pass, const operation *op);
 
-/* matmul.c */
+/* matrix.c */
+typedef struct packed_matrix {
+    const weight *weight;
+    const matrix_kernel *kernel;
+    uint32_t panel_count; /* in a tile */
+    size_t panel_bytes;   /* of all but the last */
+    size_t tile_bytes;
+} packed_matrix;
+
+packed_matrix cpu_matrix(const cpu_device *self, const weight *matrix);
 uint64_t cpu_matrix_bytes(const void *device, const weight *matrix);
-void *cpu_tile(const cpu_device *self, const weight *matrix, uint32_t row);
+void cpu_store_rows(const cpu_device *self, const backend_chunk *chunk);
+void cpu_load_row(const cpu_device *self, const weight *matrix, uint32_t row, float *values);
+
+static inline char *cpu_panel(const cpu_device *self, const packed_matrix *matrix, size_t tile,
+                              size_t panel) {
+    char *tiles = cpu_resolve(self, matrix->weight->address);
+    return tiles + tile * matrix->tile_bytes + panel * matrix->panel_bytes;
+}
+
+static inline panel_shape cpu_panel_shape(const weight *matrix, uint32_t panel) {
+    uint32_t columns_left = matrix->columns - panel * PANEL_COLUMNS;
+    return (panel_shape){matrix->encoding, MIN(PANEL_COLUMNS, columns_left)};
+}
+
+/* matmul.c */
 uint64_t cpu_matmul_input_bytes(const cpu_device *self, const operation *op, uint32_t rows);
-uint64_t cpu_matmul_scratch_bytes(const operation *op);
+uint64_t cpu_matmul_scratch_bytes(const cpu_device *self, const operation *op);
 void cpu_matmul(const cpu_pass *pass, const operation *op);
 
 /* attention.c */
+uint64_t cpu_attend_parts_bytes(const cpu_device *self, const operation *op);
+uint64_t cpu_attend_scratch_bytes(const operation *op);
 void cpu_rotate(const cpu_pass *pass, const operation *op);
 void cpu_attend(const cpu_pass *pass, const operation *op);
 

@@ -6,58 +6,87 @@
 #ifndef BACKEND_CPU_KERNELS_H
 #define BACKEND_CPU_KERNELS_H
 
+#include "backend/cpu/panel.h"
 #include "program/program.h"
 #include "program/step.h"
 
-enum {
-    TILE_ROWS = 16, /* rows of a matrix that are packed, and multiplied, together */
-    QUERIES_MAX = 8,
-};
+/* ---- Matrices ---- */
 
-/* The form in which a matrix kernel wants its activations. */
+/* The form in which a matrix kernel wants a stretch: the part of an input row that meets one panel.
+ * Stretches are aligned to 32 bytes. */
 typedef struct input_format {
-    uint64_t (*row_bytes)(uint32_t columns);
-    void (*convert)(const float *values, uint32_t columns, void *row);
+    size_t stretch_bytes;
+    void (*convert)(const float *values, uint32_t columns, void *stretch);
 } input_format;
 
+/* float[PANEL_COLUMNS], unchanged. */
+extern const input_format float_inputs;
+
 typedef struct matrix_kernel {
+    const panel_packing *packing;
     const input_format *input;
-    uint64_t (*tile_bytes)(const weight *matrix);
-    /* Repacks up to TILE_ROWS rows without loss. The tile starts out zeroed. */
-    void (*pack)(const weight *matrix, const void *rows, uint32_t row_count, void *tile);
-    void (*unpack_row)(const weight *matrix, const void *tile, uint32_t row, float *values);
-    /* products[input][TILE_ROWS], for inputs that lie `input_stride` bytes apart. */
-    void (*multiply)(const weight *matrix, const void *tile, const void *inputs,
-                     size_t input_stride, uint32_t input_count, float *products);
+    /* products[input][TILE_ROWS] += stretches[input] x transpose(panel) */
+    void (*multiply)(panel_shape shape, const void *panel, const void *stretches,
+                     uint32_t input_count, float *products);
 } matrix_kernel;
 
-/* Queries of one sequence that share a KV head. That head's part of a page is
+/* ---- Attention ---- */
+
+/* Attention is taken over one segment of positions at a time. Segments start at multiples of their
+ * length, so a query meets the same ones whatever step it is in. */
+enum {
+    SEGMENT_PAGES = 8,
+    SEGMENT_TOKENS = SEGMENT_PAGES * PAGE_TOKENS,
+};
+
+/* A softmax-weighted sum of values, not yet divided. A position's share is exp(score - highest). */
+typedef struct attention_part {
+    float highest;
+    float total;  /* of the shares */
+    float sums[]; /* [head_width] */
+} attention_part;
+
+typedef struct attention_query {
+    const float *values;
+    /* It sees these positions of the segment, of which there is at least one. The others may hold
+     * anything, NaN included. */
+    uint32_t first;
+    uint32_t end;
+    attention_part *result;
+} attention_query;
+
+/* Queries that share a segment and a KV head. That head's part of a page is
  *
  *     keys[head_width][PAGE_TOKENS]    values[PAGE_TOKENS][head_width]
  *
  * with the keys transposed so that a vector of scores needs no sum across lanes. */
 typedef struct attention_task {
-    const uint16_t *cache; /* the head's part of page 0 */
-    size_t page_stride;    /* in F16 values */
-    const uint32_t *pages;
+    /* The segment's pages, then those of the next as a hint. NULL outside what the queries span. */
+    const uint16_t *pages[2 * SEGMENT_PAGES];
     uint32_t head_width;
     float scale;
-    uint32_t first_position; /* the queries see this position up to their own */
-    uint32_t position;
     uint32_t query_count;
-    const float *queries; /* [query][head_width] */
-    float *outputs;       /* the same shape */
+    const attention_query *queries; /* neither `first` nor `end` falls from one to the next */
 } attention_task;
+
+/* ---- Sets ---- */
+
+#define F16_LARGEST 65504.0F
 
 typedef struct cpu_kernels {
     const char *name;
     bool (*is_supported)(void);
     const matrix_kernel *(*matrix_kernel_for)(encoding kind);
     void (*attend)(const attention_task *task);
+    /* Rounds to F16. An outlier saturates: as infinity it would turn a whole row into NaN. `count`
+     * is a multiple of HEAD_WIDTH_MULTIPLE. */
+    void (*narrow)(const float *values, size_t count, uint16_t *halves);
     /* gates = silu(gates) * ups; `count` is a multiple of TILE_ROWS. */
     void (*swiglu)(float *gates, const float *ups, size_t count);
-    /* The sum of exp(value - shift). */
+    /* The sum of exp(value - shift). No value is above `shift`. */
     float (*sum_exponentials)(const float *values, size_t count, float shift);
+    /* The index of the first value above `threshold`, or `count`. NaN is above nothing. */
+    size_t (*find_above)(const float *values, size_t count, float threshold);
 } cpu_kernels;
 
 extern const cpu_kernels portable_kernels;

@@ -6,43 +6,35 @@
 #include "base/math.h"
 
 enum {
-    STRETCH_COLUMNS = 256, /* decoded at a time; whole blocks in every encoding */
-    LANES = 8,             /* independent sums, which a compiler may keep in one vector */
+    LANES = 8 /* independent sums, which a compiler may keep in one vector */
 };
 
 static bool is_supported(void) {
     return true;
 }
 
-static uint64_t float_row_bytes(uint32_t columns) {
-    return columns * sizeof(float);
+static void copy_floats(const float *values, uint32_t columns, void *stretch) {
+    memcpy(stretch, values, columns * sizeof(float));
 }
 
-static void copy_floats(const float *values, uint32_t columns, void *row) {
-    memcpy(row, values, float_row_bytes(columns));
+const input_format float_inputs = {PANEL_COLUMNS * sizeof(float), copy_floats};
+
+/* A panel holds its rows one after another, as the file encodes them. */
+static size_t row_bytes(panel_shape shape) {
+    return encoding_row_bytes(shape.encoding, shape.columns);
 }
 
-static uint64_t row_bytes(const weight *matrix) {
-    return encoding_row_bytes(matrix->encoding, matrix->columns);
+static size_t panel_bytes(panel_shape shape) {
+    return TILE_ROWS * row_bytes(shape);
 }
 
-static uint64_t tile_bytes(const weight *matrix) {
-    return TILE_ROWS * row_bytes(matrix);
+static void pack_row(panel_shape shape, const void *blocks, size_t row, void *panel) {
+    memcpy((char *)panel + row * row_bytes(shape), blocks, row_bytes(shape));
 }
 
-static void pack(const weight *matrix, const void *rows, uint32_t row_count, void *tile) {
-    memcpy(tile, rows, row_count * row_bytes(matrix));
-}
-
-static void decode(const weight *matrix, const char *tile, uint32_t row, uint32_t first,
-                   uint32_t count, float *values) {
-    const char *blocks =
-        tile + row * row_bytes(matrix) + encoding_row_bytes(matrix->encoding, first);
-    encoding_describe(matrix->encoding)->decode(blocks, values, count);
-}
-
-static void unpack_row(const weight *matrix, const void *tile, uint32_t row, float *values) {
-    decode(matrix, tile, row, 0, matrix->columns, values);
+static void unpack_row(panel_shape shape, const void *panel, size_t row, float *values) {
+    const char *blocks = (const char *)panel + row * row_bytes(shape);
+    encoding_describe(shape.encoding)->decode(blocks, values, shape.columns);
 }
 
 static float dot(const float *left, const float *right, size_t count) {
@@ -63,62 +55,61 @@ static float dot(const float *left, const float *right, size_t count) {
     return sum;
 }
 
-static void multiply(const weight *matrix, const void *tile, const void *inputs,
-                     size_t input_stride, uint32_t input_count, float *products) {
-    memset(products, 0, sizeof(float) * input_count * TILE_ROWS);
-    for (uint32_t row = 0; row < TILE_ROWS; row++) {
-        for (uint32_t first = 0; first < matrix->columns; first += STRETCH_COLUMNS) {
-            uint32_t count = MIN(STRETCH_COLUMNS, matrix->columns - first);
-            float weights[STRETCH_COLUMNS];
-            decode(matrix, tile, row, first, count, weights);
-            for (size_t i = 0; i < input_count; i++) {
-                const float *input = (const void *)((const char *)inputs + i * input_stride);
-                products[i * TILE_ROWS + row] += dot(weights, input + first, count);
-            }
+static void multiply(panel_shape shape, const void *panel, const void *stretches,
+                     uint32_t input_count, float *products) {
+    for (size_t row = 0; row < TILE_ROWS; row++) {
+        float weights[PANEL_COLUMNS];
+        unpack_row(shape, panel, row, weights);
+        for (size_t i = 0; i < input_count; i++) {
+            const float *input = (const float *)stretches + i * PANEL_COLUMNS;
+            products[i * TILE_ROWS + row] += dot(weights, input, shape.columns);
         }
     }
 }
 
 static const matrix_kernel *matrix_kernel_for(encoding kind) {
-    static const input_format floats = {float_row_bytes, copy_floats};
-    static const matrix_kernel any = {&floats, tile_bytes, pack, unpack_row, multiply};
+    static const panel_packing rows = {panel_bytes, pack_row, unpack_row};
+    static const matrix_kernel any = {&rows, &float_inputs, multiply};
     (void)kind;
     return &any;
 }
 
-/* The softmax is taken as it goes: sums are rescaled whenever a new highest score turns up. */
-static void attend_one(const attention_task *task, const float *query, float *output) {
+static void attend_one(const attention_task *task, const attention_query *query) {
     size_t width = task->head_width;
-    float highest = -INFINITY;
-    float total = 0;
-    memset(output, 0, width * sizeof(float));
-    for (uint32_t position = task->first_position; position <= task->position; position++) {
-        const uint16_t *page =
-            task->cache + task->pages[position / PAGE_TOKENS] * task->page_stride;
-        const uint16_t *key = page + position % PAGE_TOKENS;
-        const uint16_t *values = page + (PAGE_TOKENS + position % PAGE_TOKENS) * width;
+    attention_part *result = query->result;
+    float scores[SEGMENT_TOKENS];
+    result->highest = -INFINITY;
+    for (size_t at = query->first; at < query->end; at++) {
+        const uint16_t *key = task->pages[at / PAGE_TOKENS] + at % PAGE_TOKENS;
         float score = 0;
         for (size_t i = 0; i < width; i++) {
-            score += query[i] * f16_to_float(key[i * PAGE_TOKENS]);
+            score += query->values[i] * f16_to_float(key[i * PAGE_TOKENS]);
         }
-        score *= task->scale;
-        float decay = score > highest ? expf(highest - score) : 1;
-        highest = MAX(highest, score);
-        float share = expf(score - highest);
-        total = total * decay + share;
-        for (size_t i = 0; i < width; i++) {
-            output[i] = output[i] * decay + share * f16_to_float(values[i]);
-        }
+        scores[at] = score * task->scale;
+        result->highest = MAX(result->highest, scores[at]);
     }
-    for (size_t i = 0; i < width; i++) {
-        output[i] /= total;
+    result->total = 0;
+    memset(result->sums, 0, width * sizeof(float));
+    for (size_t at = query->first; at < query->end; at++) {
+        const uint16_t *values =
+            task->pages[at / PAGE_TOKENS] + (PAGE_TOKENS + at % PAGE_TOKENS) * width;
+        float share = expf(scores[at] - result->highest);
+        result->total += share;
+        for (size_t i = 0; i < width; i++) {
+            result->sums[i] += share * f16_to_float(values[i]);
+        }
     }
 }
 
 static void attend(const attention_task *task) {
     for (size_t i = 0; i < task->query_count; i++) {
-        attend_one(task, task->queries + i * task->head_width,
-                   task->outputs + i * task->head_width);
+        attend_one(task, &task->queries[i]);
+    }
+}
+
+static void narrow(const float *values, size_t count, uint16_t *halves) {
+    for (size_t i = 0; i < count; i++) {
+        halves[i] = f16_from_float(MAX(-F16_LARGEST, MIN(F16_LARGEST, values[i])));
     }
 }
 
@@ -136,11 +127,21 @@ static float sum_exponentials(const float *values, size_t count, float shift) {
     return (float)sum;
 }
 
+static size_t find_above(const float *values, size_t count, float threshold) {
+    size_t i = 0;
+    while (i < count && !(values[i] > threshold)) {
+        i++;
+    }
+    return i;
+}
+
 const cpu_kernels portable_kernels = {
     .name = "portable",
     .is_supported = is_supported,
     .matrix_kernel_for = matrix_kernel_for,
     .attend = attend,
+    .narrow = narrow,
     .swiglu = swiglu,
     .sum_exponentials = sum_exponentials,
+    .find_above = find_above,
 };

@@ -4,8 +4,8 @@
 #include "backend/cpu/device.h"
 
 enum {
-    LANES = 8
-}; /* independent sums, which a compiler may keep in one vector */
+    LANES = 8 /* independent sums, which a compiler may keep in one vector */
+};
 
 void cpu_normalise(const cpu_device *self, norm settings, const float *input, float *output) {
     size_t width = settings.weight->columns;
@@ -30,12 +30,9 @@ void cpu_normalise(const cpu_device *self, norm settings, const float *input, fl
 
 void cpu_embed(const cpu_pass *pass, const operation *op) {
     const cpu_device *self = pass->device;
-    const weight *table = op->embed.table;
-    const matrix_kernel *kernel = self->kernels->matrix_kernel_for(table->encoding);
     FOR_EACH_TASK (pass, row, pass->row_count) {
         uint32_t token = (uint32_t)self->step->tokens[row];
-        kernel->unpack_row(table, cpu_tile(self, table, token), token % TILE_ROWS,
-                           cpu_row(self, op->output, row));
+        cpu_load_row(self, op->embed.table, token, cpu_row(self, op->output, row));
     }
 }
 

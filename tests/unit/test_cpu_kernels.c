@@ -1,0 +1,398 @@
+/* Each kernel of each set that this processor supports, against the portable one. */
+#include <float.h>
+#include <stdalign.h>
+
+#include "backend/cpu/kernels.h"
+#include "base/math.h"
+#include "random_weights.h"
+
+#define ROUNDING (FLT_EPSILON / 2.0)
+
+typedef void set_check(const cpu_kernels *set, uint64_t *generator);
+
+static void check_each_set(set_check *check) {
+    for (const cpu_kernels *const *set = cpu_kernel_sets; *set != NULL; set++) {
+        uint64_t generator = 1;
+        if ((*set)->is_supported()) {
+            check(*set, &generator);
+        }
+    }
+}
+
+/* ---- Matrices ---- */
+
+enum {
+    INPUTS = 27,
+    ROW_BYTES_MAX = PANEL_COLUMNS * sizeof(float),
+};
+
+typedef struct problem {
+    panel_shape shape;
+    alignas(float) char rows[TILE_ROWS][ROW_BYTES_MAX];
+    float weights[TILE_ROWS][PANEL_COLUMNS]; /* the rows, decoded */
+    float inputs[INPUTS][PANEL_COLUMNS];
+} problem;
+
+typedef float product_rows[INPUTS][TILE_ROWS];
+typedef void problem_check(const cpu_kernels *set, problem *given);
+
+static void decode_rows(problem *self) {
+    for (size_t row = 0; row < TILE_ROWS; row++) {
+        encoding_describe(self->shape.encoding)
+            ->decode(self->rows[row], self->weights[row], self->shape.columns);
+    }
+}
+
+/* Inputs differ in size from block to block, as real ones do. The first is all zeros. */
+static void make_problem(uint64_t *generator, panel_shape shape, problem *self) {
+    *self = (problem){.shape = shape};
+    for (size_t row = 0; row < TILE_ROWS; row++) {
+        random_weights(generator, shape.encoding, self->rows[row], shape.columns);
+    }
+    decode_rows(self);
+    for (size_t i = 1; i < INPUTS; i++) {
+        float size = 1;
+        for (size_t column = 0; column < shape.columns; column++) {
+            size = column % BLOCK_COLUMNS ? size : ldexpf(1, (int)random_below(generator, 8) - 4);
+            self->inputs[i][column] = size * random_float(generator);
+        }
+    }
+}
+
+static void check_each_problem(problem_check *check) {
+    static const uint32_t widths[] = {1, 2, 7, 32, 33, 96, 224, 255, PANEL_COLUMNS};
+    uint64_t generator = 1;
+    for (encoding kind = 0; kind < ENCODING_COUNT; kind++) {
+        for (size_t i = 0; i < COUNT_OF(widths); i++) {
+            if (widths[i] % encoding_describe(kind)->block_values != 0) {
+                continue;
+            }
+            for (const cpu_kernels *const *set = cpu_kernel_sets; *set != NULL; set++) {
+                problem given;
+                make_problem(&generator, (panel_shape){kind, widths[i]}, &given);
+                if ((*set)->is_supported()) {
+                    check(*set, &given);
+                }
+            }
+        }
+    }
+}
+
+static void *new_panel(const panel_packing *packing, const problem *given) {
+    void *panel = test_calloc(packing->bytes(given->shape), 1);
+    for (size_t row = 0; row < TILE_ROWS; row++) {
+        packing->pack_row(given->shape, given->rows[row], row, panel);
+    }
+    return panel;
+}
+
+/* Multiplies `batch` inputs at a time. The products start at 1, to show that they are added to. */
+static void multiply(const cpu_kernels *set, const problem *given, uint32_t batch,
+                     product_rows products) {
+    const matrix_kernel *kernel = set->matrix_kernel_for(given->shape.encoding);
+    size_t stretch_bytes = kernel->input->stretch_bytes;
+    alignas(64) char stretches[INPUTS * ROW_BYTES_MAX];
+    assert_true(stretch_bytes <= ROW_BYTES_MAX);
+    memset(stretches, 0xFF, sizeof stretches);
+    for (size_t i = 0; i < INPUTS; i++) {
+        kernel->input->convert(given->inputs[i], given->shape.columns,
+                               stretches + i * stretch_bytes);
+        for (size_t row = 0; row < TILE_ROWS; row++) {
+            products[i][row] = 1;
+        }
+    }
+    void *panel = new_panel(kernel->packing, given);
+    for (uint32_t i = 0; i < INPUTS; i += batch) {
+        kernel->multiply(given->shape, panel, stretches + i * stretch_bytes, MIN(batch, INPUTS - i),
+                         products[i]);
+    }
+    test_free(panel);
+}
+
+static float largest_magnitude(const float *values, size_t count) {
+    float largest = 0;
+    for (size_t i = 0; i < count; i++) {
+        largest = fmaxf(largest, fabsf(values[i]));
+    }
+    return largest;
+}
+
+/* What quantising may do to an input: half a step of a byte code scaled for its block, where steps
+ * are themselves multiples of 2^-15 of the largest. */
+static double input_error(const problem *given, size_t input, size_t column) {
+    if (encoding_describe(given->shape.encoding)->block_values == 1) {
+        return 0;
+    }
+    const float *values = given->inputs[input];
+    double block = largest_magnitude(values + column - column % BLOCK_COLUMNS, BLOCK_COLUMNS);
+    return (block + largest_magnitude(values, PANEL_COLUMNS) / INT16_MAX) / INT8_MAX / 2;
+}
+
+/* Each product is held to its worst case. That is far above the usual error, so the errors are also
+ * held together to the variance of rounding to nearest: a third of the largest error's square. */
+static void expect_products(const cpu_kernels *set, problem *given) {
+    product_rows expected;
+    product_rows products;
+    multiply(&portable_kernels, given, INPUTS, expected);
+    multiply(set, given, INPUTS, products);
+    double squared_deviations = 0;
+    for (size_t i = 0; i < INPUTS; i++) {
+        for (size_t row = 0; row < TILE_ROWS; row++) {
+            double magnitude = 1;
+            double worst = 0;
+            double variance = 0;
+            for (size_t column = 0; column < given->shape.columns; column++) {
+                double size = fabsf(given->weights[row][column]);
+                double error = size * input_error(given, i, column);
+                magnitude += size * fabsf(given->inputs[i][column]);
+                worst += error;
+                variance += error * error / 3;
+            }
+            double summing = 2 * (given->shape.columns + 1) * ROUNDING * magnitude;
+            assert_within(products[i][row], expected[i][row], worst + summing);
+            double difference = products[i][row] - expected[i][row];
+            squared_deviations += difference * difference / (variance + summing * summing);
+        }
+    }
+    /* The mean of n squared normal deviates is 1, give or take sqrt(2 / n). */
+    double count = INPUTS * TILE_ROWS;
+    assert_within(squared_deviations / count, 0, 1 + 4 * sqrt(2 / count));
+}
+
+TEST(products_match_the_reference) {
+    check_each_problem(expect_products);
+}
+
+/* Equal inputs of the highest code, against rows that each repeat one extreme byte. */
+static void expect_no_overflow(const cpu_kernels *set, problem *given) {
+    static const uint8_t extremes[] = {0x00, 0x7F, 0x80, 0xFF};
+    const encoding_info *info = encoding_describe(given->shape.encoding);
+    if (info->block_values == 1) {
+        return;
+    }
+    /* Every encoding has its F16 scales within the first four bytes or the last two. */
+    for (size_t row = 0; row < TILE_ROWS; row++) {
+        for (size_t i = 0; i < given->shape.columns / info->block_values; i++) {
+            memset(given->rows[row] + i * info->block_bytes + 4, extremes[row % COUNT_OF(extremes)],
+                   info->block_bytes - 6);
+        }
+    }
+    decode_rows(given);
+    for (size_t i = 0; i < (size_t)INPUTS * PANEL_COLUMNS; i++) {
+        given->inputs[i / PANEL_COLUMNS][i % PANEL_COLUMNS] = i / PANEL_COLUMNS % 2 ? 1 : -1;
+    }
+    expect_products(set, given);
+}
+
+TEST(the_largest_sums_do_not_overflow) {
+    check_each_problem(expect_no_overflow);
+}
+
+static void expect_the_same_in_any_batch(const cpu_kernels *set, problem *given) {
+    product_rows alone;
+    multiply(set, given, 1, alone);
+    for (uint32_t batch = 2; batch <= INPUTS; batch++) {
+        product_rows together;
+        multiply(set, given, batch, together);
+        assert_memory_equal(together, alone, sizeof alone);
+    }
+}
+
+TEST(products_do_not_depend_on_the_batch) {
+    check_each_problem(expect_the_same_in_any_batch);
+}
+
+static void expect_nan_in_one_row(const cpu_kernels *set, problem *given) {
+    product_rows products;
+    given->inputs[2][given->shape.columns / 2] = NAN;
+    multiply(set, given, INPUTS, products);
+    for (size_t i = 0; i < (size_t)INPUTS * TILE_ROWS; i++) {
+        assert_true(!!isnan(products[i / TILE_ROWS][i % TILE_ROWS]) == (i / TILE_ROWS == 2));
+    }
+}
+
+TEST(a_nan_input_is_neither_hidden_nor_spread) {
+    check_each_problem(expect_nan_in_one_row);
+}
+
+static void expect_lossless(const cpu_kernels *set, problem *given) {
+    panel_shape shape = given->shape;
+    const panel_packing *packing = set->matrix_kernel_for(shape.encoding)->packing;
+    void *panel = new_panel(packing, given);
+    for (size_t row = 0; row < TILE_ROWS; row++) {
+        float values[PANEL_COLUMNS];
+        packing->unpack_row(shape, panel, row, values);
+        assert_memory_equal(values, given->weights[row], shape.columns * sizeof(float));
+    }
+    test_free(panel);
+    uint64_t lanes = divide_up(encoding_row_bytes(shape.encoding, shape.columns), LANE_BYTES);
+    assert_true(100 * packing->bytes(shape) <= 115 * lanes * LINE_BYTES);
+}
+
+TEST(packing_is_lossless_and_compact) {
+    check_each_problem(expect_lossless);
+}
+
+/* ---- Attention ---- */
+
+enum {
+    QUERIES = 15,
+    WIDTH_MAX = 136,
+    PART_FLOATS = 2 + WIDTH_MAX,
+};
+
+typedef struct segment {
+    attention_task task;
+    uint16_t pages[SEGMENT_PAGES][2 * PAGE_TOKENS * WIDTH_MAX];
+    float values[QUERIES][WIDTH_MAX];
+    attention_query queries[QUERIES];
+} segment;
+
+typedef float part_rows[QUERIES][PART_FLOATS];
+
+/* Queries whose ranges creep forward, in a segment that is NaN wherever none of them looks. */
+static void make_segment(uint64_t *generator, uint32_t width, segment *self) {
+    self->task = (attention_task){.head_width = width, .scale = 4 / sqrtf((float)width)};
+    uint32_t first = random_below(generator, 2) * random_below(generator, SEGMENT_TOKENS);
+    uint32_t end = first + 1 + random_below(generator, SEGMENT_TOKENS - first);
+    for (size_t i = 0; i < QUERIES; i++) {
+        random_floats(generator, self->values[i], width);
+        self->queries[i] = (attention_query){self->values[i], first, end, NULL};
+        end += random_below(generator, MIN(4, SEGMENT_TOKENS + 1 - end));
+        first += first == 0 ? 0 : random_below(generator, MIN(8, end - first));
+    }
+    memset(self->pages, 0xFF, sizeof self->pages);
+    for (size_t at = self->queries[0].first; at < self->queries[QUERIES - 1].end; at++) {
+        uint16_t *page = self->pages[at / PAGE_TOKENS];
+        self->task.pages[at / PAGE_TOKENS] = page;
+        for (size_t i = 0; i < width; i++) {
+            page[i * PAGE_TOKENS + at % PAGE_TOKENS] = f16_from_float(random_float(generator));
+            page[(PAGE_TOKENS + at % PAGE_TOKENS) * width + i] =
+                f16_from_float(random_float(generator));
+        }
+    }
+}
+
+static void attend(const cpu_kernels *set, segment *given, uint32_t batch, part_rows parts) {
+    memset(parts, 0xFF, sizeof(part_rows));
+    for (size_t i = 0; i < QUERIES; i++) {
+        given->queries[i].result = (attention_part *)parts[i];
+    }
+    for (uint32_t i = 0; i < QUERIES; i += batch) {
+        given->task.queries = &given->queries[i];
+        given->task.query_count = MIN(batch, QUERIES - i);
+        set->attend(&given->task);
+    }
+}
+
+static void expect_attention(const cpu_kernels *set, uint64_t *generator) {
+    static const uint32_t widths[] = {8, 24, 64, WIDTH_MAX};
+    for (size_t round = 0; round < 40; round++) {
+        uint32_t width = widths[round % COUNT_OF(widths)];
+        segment given;
+        part_rows expected;
+        part_rows parts;
+        make_segment(generator, width, &given);
+        attend(&portable_kernels, &given, 1, expected);
+        attend(set, &given, 1, parts);
+        /* A score sums `width` terms below 1. Its error, and the highest's, are relative errors of
+         * a share; and the sums have SEGMENT_TOKENS terms, none above its share. */
+        double score_error = 2 * width * ROUNDING * width * given.task.scale;
+        double share_error = 2 * score_error + 2 * SEGMENT_TOKENS * ROUNDING;
+        for (size_t i = 0; i < QUERIES; i++) {
+            assert_within(parts[i][0], expected[i][0], score_error);
+            for (size_t j = 1; j < 2 + width; j++) {
+                assert_within(parts[i][j], expected[i][j], share_error * expected[i][1]);
+            }
+        }
+        for (uint32_t batch = 2; batch <= QUERIES; batch++) {
+            attend(set, &given, batch, expected);
+            assert_memory_equal(expected, parts, sizeof parts);
+        }
+    }
+}
+
+TEST(attention_matches_the_reference_in_any_batch) {
+    check_each_set(expect_attention);
+}
+
+/* ---- Arrays ---- */
+
+enum {
+    VALUES = 4096
+};
+
+static void expect_narrowing(const cpu_kernels *set, uint64_t *generator) {
+    float values[VALUES] = {INFINITY, -INFINITY, 65520, -1e9F, NAN, -0.0F, 0x1p-25F, 0x1.002p0F};
+    for (size_t i = 8; i < VALUES; i++) {
+        values[i] = ldexpf(random_float(generator), (int)random_below(generator, 48) - 28);
+    }
+    uint16_t expected[VALUES];
+    uint16_t halves[VALUES];
+    portable_kernels.narrow(values, VALUES, expected);
+    set->narrow(values, VALUES, halves);
+    assert_memory_equal(halves, expected, sizeof halves);
+    assert_true(f16_to_float(halves[0]) == F16_LARGEST && f16_to_float(halves[3]) == -F16_LARGEST);
+}
+
+TEST(narrowing_rounds_and_saturates) {
+    check_each_set(expect_narrowing);
+}
+
+static void expect_swiglu(const cpu_kernels *set, uint64_t *generator) {
+    float gates[VALUES] = {0, -0.0F, 1e30F, -1e30F};
+    float ups[VALUES];
+    float expected[VALUES];
+    random_floats(generator, ups, VALUES);
+    for (size_t i = 4; i < VALUES; i++) {
+        gates[i] = ldexpf(random_float(generator), (int)random_below(generator, 12) - 4);
+    }
+    memcpy(expected, gates, sizeof gates);
+    portable_kernels.swiglu(expected, ups, VALUES);
+    set->swiglu(gates, ups, VALUES);
+    /* Each rounds some six times, and a sigmoid below exp(-64) may be taken as 0. */
+    for (size_t i = 0; i < VALUES; i++) {
+        assert_within(gates[i], expected[i], 12 * ROUNDING * fabsf(expected[i]) + 64 * exp(-64));
+    }
+}
+
+TEST(swiglu_matches_the_reference) {
+    check_each_set(expect_swiglu);
+}
+
+static void expect_scans(const cpu_kernels *set, uint64_t *generator) {
+    for (size_t count = 1; count < VALUES; count += 1 + count / 8) {
+        float *values = test_malloc(count * sizeof(float));
+        for (size_t i = 0; i < count; i++) {
+            values[i] = i % 13 == 12 ? -INFINITY : 30 * random_float(generator);
+        }
+        float expected = portable_kernels.sum_exponentials(values, count, 30);
+        assert_within(set->sum_exponentials(values, count, 30), expected, 6 * ROUNDING * expected);
+
+        values[random_below(generator, (uint32_t)count)] = NAN;
+        for (size_t i = 0; i < count; i++) {
+            assert_int_equal(set->find_above(values, count, values[i]),
+                             portable_kernels.find_above(values, count, values[i]));
+        }
+        test_free(values);
+    }
+}
+
+TEST(scans_match_the_reference) {
+    check_each_set(expect_scans);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(products_match_the_reference),
+        cmocka_unit_test(the_largest_sums_do_not_overflow),
+        cmocka_unit_test(products_do_not_depend_on_the_batch),
+        cmocka_unit_test(a_nan_input_is_neither_hidden_nor_spread),
+        cmocka_unit_test(packing_is_lossless_and_compact),
+        cmocka_unit_test(attention_matches_the_reference_in_any_batch),
+        cmocka_unit_test(narrowing_rounds_and_saturates),
+        cmocka_unit_test(swiglu_matches_the_reference),
+        cmocka_unit_test(scans_match_the_reference),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
