@@ -36,6 +36,11 @@ sources_of(core_sources format program model sched engine text text/tokenizer)
 add_library(core STATIC ${core_sources} ${cpu_sources})
 target_link_libraries(core PUBLIC foundation pcre2 utf8proc)
 
+# The HTTP server. It reaches the engine only through plimsoll.h.
+sources_of(server_sources http api)
+add_library(server STATIC ${server_sources})
+target_link_libraries(server PUBLIC core llhttp uv)
+
 if(PLIMSOLL_TESTS)
     enable_testing()
     add_subdirectory(tests)

@@ -1,0 +1,183 @@
+#include "api/choice.h"
+
+#include "api/exchange.h"
+#include "base/math.h"
+
+static plim_progress progress_of(const choice *self) {
+    plim_progress progress = PLIM_INIT(plim_progress);
+    plim_get_progress(self->request, &progress);
+    return progress;
+}
+
+/* The tokens are compared with the text from the end. If a normaliser changed the text, they
+ * differ, and the echo is of the tokens as they are. */
+void choice_hide_added_text(choice *self, const plim_engine *engine, string prompt) {
+    uint64_t hidden_bytes = 0;
+    for (uint32_t index = progress_of(self).prompt_tokens; index > 0; index--) {
+        plim_position position = PLIM_INIT(plim_position);
+        (void)plim_get_position(self->request, index - 1, &position);
+        string bytes = token_text(engine, position.token);
+        size_t shared = MIN(bytes.length, prompt.length);
+        if (!string_equal(string_slice(bytes, bytes.length - shared, bytes.length),
+                          string_slice(prompt, prompt.length - shared, prompt.length))) {
+            return;
+        }
+        prompt.length -= shared;
+        hidden_bytes += bytes.length - shared;
+    }
+    self->hidden_bytes = hidden_bytes;
+}
+
+/* ---- Walking the tokens ---- */
+
+static bool continues_character(char byte) {
+    return ((unsigned char)byte & 0xC0) == 0x80;
+}
+
+static uint32_t first_position(const choice *self, const reply_options *reply) {
+    return reply->echo ? 0 : self->prompt_tokens;
+}
+
+/* Reads the token under the cursor into the piece, and moves on. `shown` receives the part of its
+ * bytes that is not hidden. Returns false past the last token. */
+static bool take_position(choice *self, const plim_engine *engine, piece *next, string *shown) {
+    token_cursor *cursor = &self->cursor;
+    next->position.size = sizeof next->position;
+    if (!plim_get_position(self->request, cursor->position, &next->position)) {
+        return false;
+    }
+    string bytes = token_text(engine, next->position.token);
+    size_t hidden = MIN(size_subtract(self->hidden_bytes, cursor->bytes), bytes.length);
+    *shown = string_slice(bytes, hidden, bytes.length);
+    next->text_offset = cursor->characters;
+    cursor->position++;
+    cursor->bytes += bytes.length;
+    for (size_t i = 0; i < shown->length; i++) {
+        cursor->characters += !continues_character(shown->data[i]);
+    }
+    return true;
+}
+
+static bool is_unfinished(string text) {
+    size_t length;
+    return text.length > 0 && utf8_decode(text, &length) == UTF8_INCOMPLETE;
+}
+
+/* Makes the piece's text end on a whole character, keeping the rest for the next token. */
+static void join_characters(choice *self, string bytes, bool is_last, piece *next) {
+    string partial = {self->partial, self->partial_length};
+    while (is_unfinished(partial) && bytes.length > 0 && continues_character(bytes.data[0])) {
+        self->partial[partial.length++] = bytes.data[0];
+        bytes = string_slice(bytes, 1, bytes.length);
+    }
+    self->partial_length = partial.length;
+    if (is_unfinished(partial) && bytes.length == 0 && !is_last) {
+        return;
+    }
+    memcpy(self->joined, partial.data, partial.length);
+    next->text[0] = (string){self->joined, partial.length};
+
+    size_t kept = is_last ? 0 : MIN(bytes.length, UTF8_BYTES_MAX - 1);
+    while (kept > 0 && !is_unfinished(string_slice(bytes, bytes.length - kept, bytes.length))) {
+        kept--;
+    }
+    next->text[1] = string_slice(bytes, 0, bytes.length - kept);
+    memcpy(self->partial, bytes.data + next->text[1].length, kept);
+    self->partial_length = kept;
+}
+
+/* ---- Stages. Each gives a piece, or moves to another stage, or neither if it must wait. ---- */
+
+static void open_choice(choice *self, const reply_options *reply, piece *next) {
+    plim_progress progress = progress_of(self);
+    bool has_first_token = reply->is_stream && progress.generated_tokens > 0;
+    if (progress.finish == PLIM_FINISH_NONE && !has_first_token) {
+        return;
+    }
+    self->prompt_tokens = progress.prompt_tokens;
+    self->cursor = (token_cursor){.position = first_position(self, reply)};
+    self->stage = reply->echo ? CHOICE_ECHO : CHOICE_OUTPUT;
+    next->kind = progress.finish == PLIM_FINISH_ERROR ? PIECE_FINISH : PIECE_CHOICE;
+    next->finish = progress.finish;
+}
+
+static void echo_token(choice *self, const plim_engine *engine, const reply_options *reply,
+                       piece *next) {
+    string shown = string_from("");
+    (void)take_position(self, engine, next, &shown);
+    bool is_last = self->cursor.position == self->prompt_tokens;
+    join_characters(self, shown, is_last, next);
+    next->kind = PIECE_TEXT;
+    next->has_position = reply->is_stream && reply->logprobs;
+    self->stage = is_last ? CHOICE_OUTPUT : CHOICE_ECHO;
+}
+
+static void take_event(choice *self, const plim_engine *engine, const reply_options *reply,
+                       piece *next) {
+    plim_event event = PLIM_INIT(plim_event);
+    if (!plim_poll(self->request, &event)) {
+        return;
+    }
+    next->text[0] = event.text;
+    if (event.finish != PLIM_FINISH_NONE) {
+        self->stage = CHOICE_NEXT_LIST;
+        next->kind = event.text.length > 0 ? PIECE_TEXT : PIECE_NONE;
+        return;
+    }
+    string shown;
+    next->kind = PIECE_TEXT;
+    next->has_position =
+        reply->is_stream && reply->logprobs && take_position(self, engine, next, &shown);
+}
+
+static void open_list(choice *self, const reply_options *reply, piece *next) {
+    if (reply->logprobs && !reply->is_stream && self->lists_opened < reply->score_lists) {
+        self->cursor = (token_cursor){.position = first_position(self, reply)};
+        self->stage = CHOICE_SCORES;
+        next->kind = PIECE_SCORE_LIST;
+        next->score_list = self->lists_opened++;
+    } else {
+        self->stage = CHOICE_WRITTEN;
+        next->kind = PIECE_FINISH;
+        next->finish = progress_of(self).finish;
+    }
+}
+
+static void take_score(choice *self, const plim_engine *engine, const reply_options *reply,
+                       piece *next) {
+    string shown;
+    next->score_list = self->lists_opened - 1;
+    next->is_first_score = self->cursor.position == first_position(self, reply);
+    next->has_position = take_position(self, engine, next, &shown);
+    next->kind = next->has_position ? PIECE_SCORE : PIECE_NONE;
+    self->stage = next->has_position ? CHOICE_SCORES : CHOICE_NEXT_LIST;
+}
+
+bool choice_advance(choice *self, const plim_engine *engine, const reply_options *reply,
+                    piece *next) {
+    choice_stage before;
+    do {
+        before = self->stage;
+        *next = (piece){.choice = self->index};
+        switch (self->stage) {
+        case CHOICE_UNOPENED:
+            open_choice(self, reply, next);
+            break;
+        case CHOICE_ECHO:
+            echo_token(self, engine, reply, next);
+            break;
+        case CHOICE_OUTPUT:
+            take_event(self, engine, reply, next);
+            break;
+        case CHOICE_NEXT_LIST:
+            open_list(self, reply, next);
+            break;
+        case CHOICE_SCORES:
+            take_score(self, engine, reply, next);
+            break;
+        case CHOICE_WRITTEN:
+            break;
+        }
+    } while (next->kind == PIECE_NONE && self->stage != before);
+    return next->kind != PIECE_NONE;
+}

@@ -1,0 +1,50 @@
+#include "api/exchange.h"
+
+#include <llhttp.h>
+
+yyjson_val *exchange_parse(exchange *self, string body, plim_error *error) {
+    api *shared = self->api;
+    shared->json.used_bytes = 0;
+    shared->tokens.used_bytes = 0;
+    yyjson_val *root = json_parse(body, 0, &shared->json, PLIM_ERROR_ARGUMENT, error);
+    if (root != NULL && !yyjson_is_obj(root)) {
+        error_describe(error, PLIM_ERROR_ARGUMENT, "", "the body must be a JSON object");
+        return NULL;
+    }
+    return root;
+}
+
+static void respond(exchange *self, int status, const char *headers, reply_kind reply) {
+    http_response response = {
+        .status = status, .content_type = JSON_CONTENT_TYPE, .headers = headers};
+    http_respond(&self->api->http, self->slot, &response);
+    self->status = status;
+    self->reply = reply;
+}
+
+void exchange_reply(exchange *self, int status, reply_kind reply) {
+    respond(self, status, NULL, reply);
+}
+
+int exchange_status_for(const plim_error *error) {
+    switch (error->status) {
+    case PLIM_ERROR_BUSY:
+        return HTTP_STATUS_TOO_MANY_REQUESTS;
+    case PLIM_ERROR_DEVICE:
+    case PLIM_ERROR_SYSTEM:
+        return HTTP_STATUS_SERVICE_UNAVAILABLE;
+    default:
+        return HTTP_STATUS_BAD_REQUEST;
+    }
+}
+
+void exchange_fail(exchange *self, int status, const char *headers) {
+    respond(self, status, status == HTTP_STATUS_TOO_MANY_REQUESTS ? "Retry-After: 1\r\n" : headers,
+            (reply_kind){.write = self->write_error});
+}
+
+string token_text(const plim_engine *engine, plim_token token) {
+    string text = {0};
+    text.data = plim_token_bytes(engine, token, &text.length);
+    return text.data != NULL ? text : string_from("");
+}

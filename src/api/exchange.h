@@ -1,0 +1,105 @@
+/* One request and its reply, and the state that all of them share.
+ *
+ *     server.c           the process's plan; starting and stopping
+ *     report.c           that plan as JSON
+ *     routes.c           which path goes where; the handler that http/ calls
+ *     exchange.c         errors and other replies of one piece
+ *     generation.c       a generation_request -> the engine -> pieces (choice.c for each choice)
+ *     openai_request.c   OpenAI's wire form -> a generation_request
+ *     openai_reply.c     pieces and errors -> OpenAI's wire form
+ *     tokens.c           /tokenize and /detokenize
+ *     status.c           /health, /memory and /v1/models
+ */
+#ifndef API_EXCHANGE_H
+#define API_EXCHANGE_H
+
+#include "api/generation.h"
+#include "api/server.h"
+#include "base/json.h"
+#include "http/http.h"
+
+#define JSON_CONTENT_TYPE "application/json"
+
+typedef struct api {
+    /* From planning. */
+    http_server http;
+    uint32_t request_count; /* that the engine can hold, running and waiting */
+    exchange *exchanges;    /* one for each connection */
+    choice *choices;        /* [request_count] */
+    /* Scratch, good while one request is being read. */
+    arena json;
+    arena tokens;
+    plim_prompt *prompts;     /* [request_count] */
+    plim_request **submitted; /* [request_count] */
+
+    /* From the start on. */
+    plim_engine *engine;
+    server_report report;
+    uint64_t started_seconds;
+    uint64_t next_id;
+    list free_choices;
+    list generating; /* exchanges */
+    bool is_abandoning;
+} api;
+
+/* The source of a reply's pieces; see http_handler. */
+typedef struct reply_kind {
+    http_next (*advance)(exchange *self); /* NULL for a reply of one piece */
+    void (*write)(const exchange *self, writer *out);
+    void (*end)(exchange *self); /* may be NULL */
+} reply_kind;
+
+/* A result that is written from the body pool, a slice to a piece. */
+typedef struct held_result {
+    const void *data;
+    size_t length; /* in tokens or in bytes, as are the next two */
+    size_t start;
+    size_t end;
+} held_result;
+
+/* The figures that change, as they were when the request came. */
+typedef struct status_snapshot {
+    plim_stats stats;
+    uint64_t measured_bytes[PLAN_DEVICES_MAX];
+} status_snapshot;
+
+struct exchange {
+    api *api;
+    uint32_t slot;
+    list link;
+    void (*write_error)(const exchange *self, writer *out); /* in the route's protocol */
+    reply_kind reply;
+    uint64_t piece_count;
+    int status;
+    plim_error error;
+    union {
+        generation generation;
+        held_result held;
+        status_snapshot snapshot;
+    };
+};
+
+/* A route's handler. It sets the reply, or returns false to have `error` sent. */
+typedef bool route_handler(exchange *self, string body, plim_error *error);
+
+/* routes.c */
+
+/* Makes a committed API ready to be called. */
+http_handler api_open(api *self);
+
+/* exchange.c */
+
+/* The body as a JSON object, in the API's scratch. NULL if it is anything else. */
+yyjson_val *exchange_parse(exchange *self, string body, plim_error *error);
+void exchange_reply(exchange *self, int status, reply_kind reply);
+int exchange_status_for(const plim_error *error);
+/* Replies with the exchange's `error`. `headers` may be NULL. */
+void exchange_fail(exchange *self, int status, const char *headers);
+/* Empty for a row of the model that the tokenizer has no token for. */
+string token_text(const plim_engine *engine, plim_token token);
+
+/* tokens.c and status.c */
+route_handler route_tokenize, route_detokenize;
+route_handler route_health, route_memory, route_models, route_model;
+
+#endif

@@ -1,0 +1,222 @@
+#include "api/generation.h"
+
+#include <inttypes.h>
+#include <llhttp.h>
+#include <stdio.h>
+#include <time.h>
+
+#include "api/choice.h"
+#include "api/exchange.h"
+#include "base/assert.h"
+#include "http/sse.h"
+
+enum {
+    /* How far a stream may run ahead of a full socket before it rests. */
+    UNREAD_TOKENS_MAX = 128
+};
+
+void generation_request_init(generation_request *request, const plim_engine *engine) {
+    *request = (generation_request){.choices_per_prompt = 1};
+    request->options = PLIM_INIT(plim_request_options);
+    plim_get_request_defaults(engine, &request->options);
+    request->options.biases = request->biases;
+    request->options.stops = request->stops;
+}
+
+/* ---- Releasing ---- */
+
+static choice *first_choice(const exchange *self) {
+    return CONTAINER_OF(self->generation.choices.next, choice, link);
+}
+
+static void release_first(exchange *self) {
+    choice *first = first_choice(self);
+    plim_release(first->request);
+    list_remove(&first->link);
+    list_append(&self->api->free_choices, &first->link);
+    self->generation.choice_count--;
+}
+
+static void end(exchange *self) {
+    while (self->generation.choice_count > 0) {
+        release_first(self);
+    }
+    list_remove(&self->link);
+}
+
+/* ---- Pieces ---- */
+
+static http_next fail(exchange *self, const plim_error *cause) {
+    self->error = *cause;
+    self->status = HTTP_STATUS_SERVICE_UNAVAILABLE;
+    end(self);
+    if (self->generation.reply.is_stream) {
+        self->generation.piece = (piece){.kind = PIECE_FAILURE};
+        return HTTP_PIECE;
+    }
+    /* Half of a JSON object cannot become an error. */
+    if (self->piece_count > 0) {
+        return HTTP_BROKEN;
+    }
+    exchange_fail(self, self->status, NULL);
+    return HTTP_PIECE;
+}
+
+static plim_progress first_progress(const exchange *self) {
+    plim_progress progress = PLIM_INIT(plim_progress);
+    plim_get_progress(first_choice(self)->request, &progress);
+    return progress;
+}
+
+static void count_usage(exchange *self) {
+    generation *work = &self->generation;
+    plim_progress progress = first_progress(self);
+    work->completion_tokens += progress.generated_tokens;
+    if (first_choice(self)->index % work->choices_per_prompt == 0) {
+        work->prompt_tokens += progress.prompt_tokens;
+        work->cached_tokens += progress.cached_tokens;
+    }
+}
+
+/* A whole reply starts when its first choice has finished, so until then it can be an error. */
+static http_next open_reply(exchange *self) {
+    generation *work = &self->generation;
+    if (!work->reply.is_stream) {
+        plim_progress progress = first_progress(self);
+        if (progress.finish == PLIM_FINISH_NONE) {
+            return HTTP_WAIT;
+        }
+        if (progress.finish == PLIM_FINISH_ERROR) {
+            return fail(self, progress.error);
+        }
+    }
+    work->piece.kind = PIECE_OPENING;
+    return HTTP_PIECE;
+}
+
+/* The choice being written is first in the list. A stream moves it last when it has nothing. */
+static http_next advance_choices(exchange *self) {
+    generation *work = &self->generation;
+    for (uint32_t tried = 0; tried < work->choice_count; tried++) {
+        choice *first = first_choice(self);
+        if (choice_advance(first, self->api->engine, &work->reply, &work->piece)) {
+            bool has_failed = work->piece.finish == PLIM_FINISH_ERROR;
+            return has_failed ? fail(self, first_progress(self).error) : HTTP_PIECE;
+        }
+        if (!work->reply.is_stream) {
+            break;
+        }
+        list_remove(&first->link);
+        list_append(&work->choices, &first->link);
+    }
+    return HTTP_WAIT;
+}
+
+static http_next advance(exchange *self) {
+    generation *work = &self->generation;
+    if (work->piece.kind == PIECE_CLOSING || work->piece.kind == PIECE_FAILURE) {
+        return HTTP_DONE;
+    }
+    if (work->piece.kind == PIECE_FINISH) {
+        count_usage(self);
+        release_first(self);
+    }
+    if (work->choice_count == 0) {
+        work->piece.kind = PIECE_CLOSING;
+        return HTTP_PIECE;
+    }
+    if (self->api->is_abandoning) {
+        static const plim_error stopped = {.status = PLIM_ERROR_SYSTEM,
+                                           .message = "the server was stopped before it finished"};
+        return fail(self, &stopped);
+    }
+    return self->piece_count == 0 ? open_reply(self) : advance_choices(self);
+}
+
+/* ---- Submitting ---- */
+
+static bool submit_prompt(exchange *self, const plim_prompt *prompt,
+                          const plim_request_options *options, plim_error *error) {
+    api *shared = self->api;
+    generation *work = &self->generation;
+    if (plim_submit(shared->engine, prompt, options, shared->submitted, work->choices_per_prompt,
+                    error) != PLIM_OK) {
+        return false;
+    }
+    for (uint32_t i = 0; i < work->choices_per_prompt; i++) {
+        ASSERT(!list_is_empty(&shared->free_choices)); /* there is one for each of the engine's */
+        choice *added = CONTAINER_OF(shared->free_choices.next, choice, link);
+        list_remove(&added->link);
+        *added = (choice){.request = shared->submitted[i], .index = work->choice_count++};
+        list_append(&work->choices, &added->link);
+        if (work->reply.echo && prompt->kind == PLIM_PROMPT_TEXT) {
+            choice_hide_added_text(added, shared->engine, (string){prompt->data, prompt->length});
+        }
+    }
+    return true;
+}
+
+/* Several prompts may be too much for an idle engine, and then asking again is no use. */
+static void check_total_length(const api *shared, const generation_request *request,
+                               plim_error *error) {
+    uint64_t total = 0;
+    for (uint32_t i = 0; i < request->prompt_count; i++) {
+        size_t count = 0;
+        (void)plim_tokenize(shared->engine, &request->prompts[i], NULL, 0, &count, NULL);
+        total += (uint64_t)count * request->choices_per_prompt;
+    }
+    if (total > shared->report.limits.queue_tokens) {
+        error_describe(error, PLIM_ERROR_ARGUMENT, request->prompt_field,
+                       "the choices' prompts have %" PRIu64
+                       " tokens in all; the queue holds %" PRIu32,
+                       total, shared->report.limits.queue_tokens);
+    }
+}
+
+static bool submit(exchange *self, const generation_request *request, plim_error *error) {
+    const api *shared = self->api;
+    uint64_t count = (uint64_t)request->prompt_count * request->choices_per_prompt;
+    if (count > shared->request_count) {
+        return error_field(error, request->choices_per_prompt > 1 ? "n" : request->prompt_field,
+                           "the request asks for %" PRIu64 " choices; the most is %" PRIu32, count,
+                           shared->request_count);
+    }
+    plim_request_options options = request->options;
+    options.logprobs = request->reply.logprobs;
+    options.prompt_logprobs = request->reply.logprobs && request->reply.echo;
+    options.max_unread_tokens = request->reply.is_stream ? UNREAD_TOKENS_MAX : 0;
+    for (uint32_t i = 0; i < request->prompt_count; i++) {
+        if (submit_prompt(self, &request->prompts[i], &options, error)) {
+            continue;
+        }
+        if (error->status == PLIM_ERROR_BUSY && request->prompt_count > 1) {
+            check_total_length(shared, request, error);
+        } else if (error->status == PLIM_ERROR_TOO_LONG || strcmp(error->field, "prompt") == 0) {
+            (void)snprintf(error->field, sizeof error->field, "%s", request->prompt_field);
+        }
+        return false;
+    }
+    return true;
+}
+
+bool generation_start(exchange *self, const generation_request *request, plim_error *error) {
+    api *shared = self->api;
+    self->generation = (generation){
+        .reply = request->reply,
+        .id = shared->next_id++,
+        .created_seconds = (uint64_t)time(NULL),
+        .choices_per_prompt = request->choices_per_prompt,
+    };
+    list_init(&self->generation.choices);
+    if (!submit(self, request, error)) {
+        end(self);
+        return false;
+    }
+    list_append(&shared->generating, &self->link);
+    exchange_reply(self, HTTP_STATUS_OK, (reply_kind){advance, request->reply.write, end});
+    if (request->reply.is_stream) {
+        const http_response events = {HTTP_STATUS_OK, SSE_CONTENT_TYPE, SSE_HEADERS, true};
+        http_respond(&shared->http, self->slot, &events);
+    }
+    return true;
+}

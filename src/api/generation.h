@@ -1,0 +1,121 @@
+/* Generating text, whatever the protocol. An adapter turns its wire form into a generation_request,
+ * and later turns each `piece` of the result back into its wire form.
+ *
+ * A whole reply's pieces come in this order, choices oldest first, each once it has finished:
+ *
+ *     OPENING  (CHOICE  TEXT...  (SCORE_LIST  SCORE...)...  FINISH)...  CLOSING
+ *
+ * A stream has no score lists, since each TEXT carries its token's scores, and its choices are
+ * interleaved. It may end at any point with FAILURE instead.
+ *
+ * Nothing is copied from the engine but the current piece, so a reply of any length needs no memory
+ * here. A choice is released as soon as its last piece has been taken. */
+#ifndef API_GENERATION_H
+#define API_GENERATION_H
+
+#include "base/list.h"
+#include "base/utf8.h"
+#include "base/writer.h"
+
+typedef struct exchange exchange;
+
+typedef struct reply_options {
+    /* The adapter's writer for the exchange's current piece. */
+    void (*write)(const exchange *self, writer *out);
+    bool is_stream;
+    bool echo;
+    bool logprobs;
+    uint32_t score_lists; /* how often a whole reply goes through each choice's scores */
+    bool include_usage;
+    bool tokens_as_ids;
+} reply_options;
+
+/* It borrows from the request's body and from the API's scratch regions. */
+typedef struct generation_request {
+    const plim_prompt *prompts;
+    uint32_t prompt_count;
+    const char *prompt_field; /* the protocol's name for them */
+    uint32_t choices_per_prompt;
+    plim_request_options options; /* points to the two arrays */
+    plim_scored_token biases[PLIM_BIASES_MAX];
+    plim_string stops[PLIM_STOPS_MAX];
+    reply_options reply;
+} generation_request;
+
+typedef enum piece_kind {
+    PIECE_NONE,
+    PIECE_OPENING,
+    PIECE_CHOICE,
+    PIECE_TEXT,
+    PIECE_SCORE_LIST,
+    PIECE_SCORE,
+    PIECE_FINISH,
+    PIECE_CLOSING,
+    PIECE_FAILURE, /* the exchange's `error` has the cause */
+} piece_kind;
+
+typedef struct piece {
+    piece_kind kind;
+    uint32_t choice;
+    string text[2];    /* TEXT: one after the other */
+    bool has_position; /* SCORE, and in a stream with logprobs a TEXT that is a token's */
+    plim_position position;
+    uint64_t text_offset; /* in characters: where that token starts in the choice's text */
+    uint32_t score_list;  /* SCORE_LIST and SCORE */
+    bool is_first_score;
+    plim_finish finish;
+} piece;
+
+typedef enum choice_stage {
+    CHOICE_UNOPENED,
+    CHOICE_ECHO,
+    CHOICE_OUTPUT,
+    CHOICE_NEXT_LIST,
+    CHOICE_SCORES,
+    CHOICE_WRITTEN,
+} choice_stage;
+
+/* A place among a choice's tokens. */
+typedef struct token_cursor {
+    uint32_t position;
+    uint64_t bytes; /* hidden ones included */
+    uint64_t characters;
+} token_cursor;
+
+/* One request of the engine's, and how far it has been written. */
+typedef struct choice {
+    list link; /* in its generation, or in the API's free list */
+    plim_request *request;
+    uint32_t index;
+    choice_stage stage;
+    uint32_t prompt_tokens;
+    uint64_t hidden_bytes; /* that the tokenizer put before the prompt, and an echo leaves out */
+    token_cursor cursor;
+    uint32_t lists_opened;
+    /* An echoed character that its token left unfinished, and the last one that was finished. */
+    char partial[UTF8_BYTES_MAX];
+    size_t partial_length;
+    char joined[UTF8_BYTES_MAX];
+} choice;
+
+typedef struct generation {
+    reply_options reply;
+    uint64_t id;
+    uint64_t created_seconds;
+    uint32_t choices_per_prompt;
+    list choices; /* those not yet released */
+    uint32_t choice_count;
+    piece piece;
+    /* Complete by CLOSING. A prompt counts once, however many choices it has. */
+    uint64_t prompt_tokens;
+    uint64_t cached_tokens;
+    uint64_t completion_tokens;
+} generation;
+
+/* One choice for each prompt, under the model's own sampling settings. */
+void generation_request_init(generation_request *request, const plim_engine *engine);
+
+/* Submits every prompt or none, and makes the generation the exchange's reply. */
+bool generation_start(exchange *self, const generation_request *request, plim_error *error);
+
+#endif

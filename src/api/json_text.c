@@ -1,0 +1,87 @@
+#include "api/json_text.h"
+
+#include <math.h>
+
+#include "base/utf8.h"
+
+static void put_escape(writer *out, int32_t code_point) {
+    switch (code_point) {
+    case '"':
+        writer_put(out, "\\\"");
+        break;
+    case '\\':
+        writer_put(out, "\\\\");
+        break;
+    case '\n':
+        writer_put(out, "\\n");
+        break;
+    case UTF8_INVALID:
+    case UTF8_INCOMPLETE:
+        writer_put(out, UTF8_REPLACEMENT);
+        break;
+    default:
+        writer_format(out, "\\u%04x", (unsigned)code_point);
+    }
+}
+
+/* The last three are legal in JSON, but some clients split a stream into lines at them. */
+static bool needs_escape(int32_t code_point) {
+    return code_point < ' ' || code_point == '"' || code_point == '\\' || code_point == 0x85 ||
+           code_point == 0x2028 || code_point == 0x2029;
+}
+
+void json_put_text(writer *out, string text) {
+    if (text.length == 0) {
+        return;
+    }
+    size_t plain_start = 0;
+    for (size_t offset = 0, length = 0; offset < text.length; offset += length) {
+        int32_t code_point = utf8_decode(string_slice(text, offset, text.length), &length);
+        if (needs_escape(code_point)) {
+            writer_append(out, string_slice(text, plain_start, offset));
+            put_escape(out, code_point);
+            plain_start = offset + length;
+        }
+    }
+    writer_append(out, string_slice(text, plain_start, text.length));
+}
+
+void json_put_string(writer *out, string text) {
+    writer_put(out, "\"");
+    json_put_text(out, text);
+    writer_put(out, "\"");
+}
+
+void json_put_optional(writer *out, const char *text) {
+    if (text == NULL || text[0] == '\0') {
+        writer_put(out, "null");
+    } else {
+        json_put_string(out, string_from(text));
+    }
+}
+
+void json_put_count(writer *out, uint64_t count) {
+    char digits[20];
+    size_t start = sizeof digits;
+    do {
+        digits[--start] = (char)('0' + count % 10);
+        count /= 10;
+    } while (count > 0);
+    writer_append(out, (string){digits + start, sizeof digits - start});
+}
+
+void json_put_logprob(writer *out, float logprob) {
+    if (!isfinite(logprob)) {
+        writer_put(out, logprob < 0 ? "-9999.0" : "null");
+    } else if (logprob == truncf(logprob)) {
+        writer_format(out, "%.1f", logprob);
+    } else {
+        writer_format(out, "%.9g", logprob);
+    }
+}
+
+void json_put_key(writer *out, const char *key) {
+    writer_put(out, string_ends_with(writer_text(out), "{") ? "\"" : ",\"");
+    writer_put(out, key);
+    writer_put(out, "\":");
+}

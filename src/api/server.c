@@ -1,0 +1,185 @@
+/* The process's plan, which holds the engine's, and the way from it to "ready". */
+#include "api/server.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "api/exchange.h"
+#include "base/assert.h"
+#include "base/math.h"
+#include "os/memory.h"
+#include "os/thread.h"
+
+enum {
+    /* Beyond one for each request: for refusals, health checks and uploads. */
+    SPARE_CONNECTIONS = 64,
+    READ_TIMEOUT_MS = 30 * 1000,
+    WRITE_TIMEOUT_MS = 60 * 1000,
+    IDLE_TIMEOUT_MS = 120 * 1000,
+    DRAIN_TIMEOUT_MS = 30 * 1000,
+};
+
+/* ---- The plan ---- */
+
+static uint32_t given_or(uint32_t given, uint32_t otherwise) {
+    return given != 0 ? given : otherwise;
+}
+
+static void plan_arena(plan *regions, const char *name, arena *memory, uint64_t bytes) {
+    memory->capacity_bytes = bytes;
+    PLAN_ARRAY(regions, name, memory->base, bytes);
+}
+
+/* Every region of the server is named from here. */
+static void plan_regions(api *self, const server_settings *settings, const plim_limits *limits,
+                         plan *regions) {
+    self->request_count = limits->max_requests + limits->max_queue;
+    const http_limits wire = {
+        .connections = given_or(settings->max_connections, self->request_count + SPARE_CONNECTIONS),
+        .body_bytes = MIN(given_or(settings->max_body_bytes, UINT32_MAX), limits->prompt_bytes),
+        .read_timeout_ms = given_or(settings->read_timeout_ms, READ_TIMEOUT_MS),
+        .write_timeout_ms = given_or(settings->write_timeout_ms, WRITE_TIMEOUT_MS),
+        .idle_timeout_ms = given_or(settings->idle_timeout_ms, IDLE_TIMEOUT_MS),
+        .drain_timeout_ms = given_or(settings->drain_timeout_ms, DRAIN_TIMEOUT_MS),
+    };
+    http_plan(&self->http, &wire, regions);
+    PLAN_ARRAY(regions, "api.exchanges", self->exchanges, wire.connections);
+    PLAN_ARRAY(regions, "api.choices", self->choices, self->request_count);
+    PLAN_ARRAY(regions, "api.prompts", self->prompts, self->request_count);
+    plan_add(regions, "api.submitted", PLAN_HOST, (void *)&self->submitted, self->request_count,
+             sizeof(plim_request *));
+    /* One thread reads one body at a time, so one of each of these serves every connection. */
+    plan_arena(regions, "api.json", &self->json, json_memory_bytes(wire.body_bytes));
+    plan_arena(regions, "api.tokens", &self->tokens, self->http.bodies.bytes);
+    plan_account(regions, "runtime.stack", PLAN_HOST, PLIM_MEMORY_RUNTIME, OS_STACK_BYTES);
+}
+
+uint64_t server_reserve(void *settings, const plim_limits *limits) {
+    api unused;
+    plan regions = {0};
+    plan_regions(&unused, settings, limits, &regions);
+    return plan_total_bytes(&regions, PLAN_HOST);
+}
+
+static void describe_engine(plim_engine *engine, server_report *report) {
+    *report =
+        (server_report){.model.size = sizeof report->model, .limits.size = sizeof report->limits};
+    plim_get_model_info(engine, &report->model);
+    plim_get_limits(engine, &report->limits);
+    plim_device device = PLIM_INIT(plim_device);
+    while (report->device_count < PLAN_DEVICES_MAX &&
+           plim_get_device(engine, report->device_count, &device)) {
+        report->devices[report->device_count++] = device;
+    }
+    plim_region region = PLIM_INIT(plim_region);
+    while (report->region_count < PLAN_REGIONS_MAX &&
+           plim_get_region(engine, report->region_count, &region)) {
+        report->regions[report->region_count++] = region;
+    }
+}
+
+/* Plans the server beside the engine, and fills in its report. */
+static void plan_server(api *self, const server_settings *settings, plim_engine *engine,
+                        plan *regions) {
+    server_report *report = &self->report;
+    self->engine = engine;
+    describe_engine(engine, report);
+    plan_regions(self, settings, &report->limits, regions);
+
+    ASSERT(report->region_count + regions->count <= SERVER_REGIONS_MAX);
+    for (uint32_t i = 0; i < regions->count; i++) {
+        const plan_region *entry = &regions->regions[i];
+        report->regions[report->region_count++] = (plim_region){
+            sizeof(plim_region), entry->name, entry->device, entry->memory_class, entry->bytes};
+    }
+    plim_device *host = &report->devices[PLAN_HOST];
+    host->owned_bytes += plan_class_bytes(regions, PLAN_HOST, PLIM_MEMORY_OWNED);
+    host->runtime_bytes += plan_class_bytes(regions, PLAN_HOST, PLIM_MEMORY_RUNTIME);
+    report->host_bytes = host->owned_bytes + host->runtime_bytes;
+    report->model_name = settings->model_name != NULL ? settings->model_name : "model";
+    report->max_connections = self->http.limits.connections;
+    report->max_body_bytes = self->http.limits.body_bytes;
+}
+
+void server_describe(const server_settings *settings, plim_engine *engine, server_report *report) {
+    api planned;
+    plan regions = {0};
+    plan_server(&planned, settings, engine, &regions);
+    *report = planned.report;
+}
+
+/* ---- Serving ---- */
+
+bool server_bind(const server_settings *settings, server_listener *listener, plim_error *error) {
+    const char *host = settings->host != NULL ? settings->host : "127.0.0.1";
+    uint16_t port = settings->port;
+    listener->descriptor = http_listen(host, &port, error);
+    bool is_version_6 = strchr(host, ':') != NULL;
+    (void)snprintf(listener->url, sizeof listener->url, "http://%s%s%s:%u", is_version_6 ? "[" : "",
+                   host, is_version_6 ? "]" : "", port);
+    return listener->descriptor >= 0;
+}
+
+void server_unbind(server_listener *listener) {
+    if (listener->descriptor >= 0) {
+        (void)close(listener->descriptor);
+        listener->descriptor = -1;
+    }
+}
+
+/* Templates are rendered on this thread, to a depth that requests decide. */
+__attribute__((noinline)) static void touch_stack(void) {
+    char stack[OS_STACK_BYTES];
+    memset(stack, 0, sizeof stack);
+    os_touch(stack, sizeof stack);
+}
+
+static bool check_resident(const server_report *report, plim_error *error) {
+    uint64_t resident_bytes = os_resident_bytes();
+    uint64_t budget_bytes = report->devices[PLAN_HOST].budget_bytes;
+    if (resident_bytes > budget_bytes) {
+        return error_set(error, PLIM_ERROR_MEMORY,
+                         "the process holds %s where %s was planned, and the budget is %s; "
+                         "lower --kv-tokens or raise --memory",
+                         size_in_words(resident_bytes).text, size_in_words(report->host_bytes).text,
+                         size_in_words(budget_bytes).text);
+    }
+    if (resident_bytes > report->host_bytes) {
+        (void)fprintf(stderr, "warning: the process holds %s more than the %s that was planned\n",
+                      size_in_words(resident_bytes - report->host_bytes).text,
+                      size_in_words(report->host_bytes).text);
+    }
+    return true;
+}
+
+static bool serve(api *self, plan *regions, server_listener *listener, plim_error *error) {
+    if (!plan_commit(regions, error)) {
+        return false;
+    }
+    plan_touch(regions, NULL, 0, 1);
+    touch_stack();
+    os_touch_code((uintptr_t)server_run);
+    http_touch_code();
+    if (!check_resident(&self->report, error)) {
+        return false;
+    }
+    http_handler handler = api_open(self);
+    int descriptor = listener->descriptor;
+    listener->descriptor = -1;
+    if (!http_open(&self->http, descriptor, &handler, error)) {
+        return false;
+    }
+    (void)fprintf(stderr, "ready: %s\n", listener->url);
+    http_run(&self->http);
+    return true;
+}
+
+bool server_run(const server_settings *settings, server_listener *listener, plim_engine *engine,
+                plim_error *error) {
+    api self = {0};
+    plan regions = {0};
+    plan_server(&self, settings, engine, &regions);
+    bool succeeded = serve(&self, &regions, listener, error);
+    plan_release(&regions);
+    return succeeded;
+}

@@ -1,0 +1,81 @@
+/* The routes that only report. They need nothing but their connection, so they answer under any
+ * load. */
+#include <llhttp.h>
+
+#include "api/exchange.h"
+#include "api/json_text.h"
+
+static bool reply_with(exchange *self, void (*write)(const exchange *, writer *)) {
+    exchange_reply(self, HTTP_STATUS_OK, (reply_kind){.write = write});
+    return true;
+}
+
+static void take_stats(exchange *self) {
+    self->snapshot.stats = PLIM_INIT(plim_stats);
+    plim_get_stats(self->api->engine, &self->snapshot.stats);
+}
+
+static void write_health(const exchange *self, writer *out) {
+    (void)self;
+    writer_put(out, "{\"status\":\"ok\"}");
+}
+
+bool route_health(exchange *self, string body, plim_error *error) {
+    (void)body;
+    take_stats(self);
+    if (self->snapshot.stats.failed) {
+        return error_set(error, PLIM_ERROR_DEVICE, "the device has failed; restart the server");
+    }
+    return reply_with(self, write_health);
+}
+
+static void write_memory(const exchange *self, writer *out) {
+    server_report report = self->api->report;
+    for (uint32_t i = 0; i < report.device_count; i++) {
+        report.devices[i].measured_bytes = self->snapshot.measured_bytes[i];
+    }
+    server_write_report(&report, &self->snapshot.stats, out);
+}
+
+bool route_memory(exchange *self, string body, plim_error *error) {
+    (void)body;
+    (void)error;
+    take_stats(self);
+    for (uint32_t i = 0; i < self->api->report.device_count; i++) {
+        plim_device device = PLIM_INIT(plim_device);
+        (void)plim_get_device(self->api->engine, i, &device);
+        self->snapshot.measured_bytes[i] = device.measured_bytes;
+    }
+    return reply_with(self, write_memory);
+}
+
+static void write_model(const exchange *self, writer *out) {
+    const server_report *report = &self->api->report;
+    writer_put(out, "{");
+    json_put_string_member(out, "id", report->model_name);
+    json_put_string_member(out, "object", "model");
+    json_put_count_member(out, "created", self->api->started_seconds);
+    json_put_string_member(out, "owned_by", "plimsoll");
+    /* Clients look for the context under one of these two names. */
+    json_put_count_member(out, "max_model_len", report->limits.context);
+    json_put_count_member(out, "context_length", report->limits.context);
+    writer_put(out, "}");
+}
+
+static void write_models(const exchange *self, writer *out) {
+    writer_put(out, "{\"object\":\"list\",\"data\":[");
+    write_model(self, out);
+    writer_put(out, "]}");
+}
+
+bool route_model(exchange *self, string body, plim_error *error) {
+    (void)body;
+    (void)error;
+    return reply_with(self, write_model);
+}
+
+bool route_models(exchange *self, string body, plim_error *error) {
+    (void)body;
+    (void)error;
+    return reply_with(self, write_models);
+}

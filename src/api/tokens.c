@@ -1,0 +1,135 @@
+/* /tokenize and /detokenize. Their results have no home in the engine, so each takes its body's
+ * place in the pool, and is written from there as the socket drains. */
+#include <llhttp.h>
+
+#include "api/exchange.h"
+#include "api/fields.h"
+#include "api/json_text.h"
+#include "base/math.h"
+
+enum {
+    SLICE_LENGTH = 256
+};
+
+/* Sets `data` to room for the result. */
+static bool hold(exchange *self, size_t length, size_t item_bytes, void **data, plim_error *error) {
+    http_server *http = &self->api->http;
+    uint64_t bytes = size_multiply(length, item_bytes);
+    if (bytes > http->bodies.bytes) {
+        return error_field(error, "", "the result takes %s; the most is %s",
+                           size_in_words(bytes).text, size_in_words(http->bodies.bytes).text);
+    }
+    *data = http_hold(http, self->slot, bytes);
+    self->held = (held_result){.data = *data, .length = length};
+    return *data != NULL ||
+           error_set(error, PLIM_ERROR_BUSY, "other requests leave no room for %s in a pool of %s",
+                     size_in_words(bytes).text, size_in_words(http->bodies.bytes).text);
+}
+
+static http_next next_slice(exchange *self) {
+    held_result *held = &self->held;
+    if (self->piece_count > 0 && held->end == held->length) {
+        return HTTP_DONE;
+    }
+    held->start = held->end;
+    held->end = MIN(held->start + SLICE_LENGTH, held->length);
+    return HTTP_PIECE;
+}
+
+/* ---- /tokenize ---- */
+
+static void write_tokens(const exchange *self, writer *out) {
+    const held_result *held = &self->held;
+    const plim_token *tokens = held->data;
+    writer_put(out, held->start == 0 ? "{\"tokens\":[" : "");
+    for (size_t i = held->start; i < held->end; i++) {
+        writer_put(out, i > 0 ? "," : "");
+        json_put_count(out, (uint64_t)tokens[i]);
+    }
+    if (held->end == held->length) {
+        writer_put(out, "]");
+        json_put_count_member(out, "count", held->length);
+        json_put_count_member(out, "max_model_len", self->api->report.limits.context);
+        writer_put(out, "}");
+    }
+}
+
+static bool read_prompt(yyjson_val *root, string body, plim_prompt *prompt, plim_error *error) {
+    yyjson_val *text = json_get(root, "prompt");
+    if (json_get(root, "messages") != NULL) {
+        prompt->kind = PLIM_PROMPT_CHAT;
+        prompt->data = body.data;
+        prompt->length = body.length;
+        return text == NULL || error_field(error, "prompt", "give prompt or messages, not both");
+    }
+    bool adds_special = true;
+    bool parses_special = true;
+    if (!field_bool(root, "add_special_tokens", &adds_special, error) ||
+        !field_bool(root, "parse_special", &parses_special, error)) {
+        return false;
+    }
+    prompt->kind = PLIM_PROMPT_TEXT;
+    prompt->data = yyjson_get_str(text);
+    prompt->length = yyjson_get_len(text);
+    prompt->no_added_special = !adds_special;
+    prompt->no_parsed_special = !parses_special;
+    return yyjson_is_str(text) ||
+           field_mismatch("prompt", "a string (or give messages)", text, error);
+}
+
+bool route_tokenize(exchange *self, string body, plim_error *error) {
+    api *shared = self->api;
+    yyjson_val *root = exchange_parse(self, body, error);
+    size_t capacity = shared->tokens.capacity_bytes / sizeof(plim_token);
+    plim_token *tokens = arena_take(&shared->tokens, capacity, sizeof *tokens);
+    plim_prompt prompt = PLIM_INIT(plim_prompt);
+    size_t count = 0;
+    void *result = NULL;
+    /* The scratch is as large as the pool, so a result that can be held was stored whole. */
+    if (root == NULL || !read_prompt(root, body, &prompt, error) ||
+        plim_tokenize(shared->engine, &prompt, tokens, capacity, &count, error) != PLIM_OK ||
+        !hold(self, count, sizeof *tokens, &result, error)) {
+        return false;
+    }
+    memcpy(result, tokens, count * sizeof *tokens);
+    exchange_reply(self, HTTP_STATUS_OK,
+                   (reply_kind){.advance = next_slice, .write = write_tokens});
+    return true;
+}
+
+/* ---- /detokenize ---- */
+
+static http_next next_characters(exchange *self) {
+    held_result *held = &self->held;
+    http_next next = next_slice(self);
+    if (held->end < held->length) {
+        string slice = string_slice((string){held->data, held->length}, held->start, held->end);
+        held->end = held->start + MAX(utf8_valid_length(slice), 1);
+    }
+    return next;
+}
+
+static void write_text(const exchange *self, writer *out) {
+    const held_result *held = &self->held;
+    writer_put(out, held->start == 0 ? "{\"prompt\":\"" : "");
+    json_put_text(out, string_slice((string){held->data, held->length}, held->start, held->end));
+    writer_put(out, held->end == held->length ? "\"}" : "");
+}
+
+bool route_detokenize(exchange *self, string body, plim_error *error) {
+    api *shared = self->api;
+    yyjson_val *root = exchange_parse(self, body, error);
+    plim_prompt ids;
+    size_t length = 0;
+    void *text = NULL;
+    if (root == NULL ||
+        !field_tokens(json_get(root, "tokens"), "tokens", &shared->tokens, &ids, error) ||
+        plim_detokenize(shared->engine, ids.data, ids.length, NULL, 0, &length, error) != PLIM_OK ||
+        !hold(self, length, 1, &text, error)) {
+        return false;
+    }
+    (void)plim_detokenize(shared->engine, ids.data, ids.length, text, length, &length, NULL);
+    exchange_reply(self, HTTP_STATUS_OK,
+                   (reply_kind){.advance = next_characters, .write = write_text});
+    return true;
+}
