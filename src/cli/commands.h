@@ -1,0 +1,14 @@
+/* The commands, each in a file of its name. */
+#ifndef CLI_COMMANDS_H
+#define CLI_COMMANDS_H
+
+#include "cli/options.h"
+
+bool command_serve(options *settings, plim_error *error);
+bool command_plan(options *settings, plim_error *error);
+bool command_run(options *settings, plim_error *error);
+bool command_chat(options *settings, plim_error *error);
+bool command_pull(options *settings, plim_error *error);
+bool command_tokenize(options *settings, plim_error *error);
+
+#endif

@@ -1,0 +1,103 @@
+/* Every flag of every command, in the order of the help. */
+#include "base/math.h"
+#include "cli/options.h"
+
+#define AT(member) offsetof(options, member)
+
+enum {
+    /* `plan` takes all of `serve`'s flags, so that one line can be tried and then served. */
+    SERVING = COMMAND_SERVE | COMMAND_PLAN,
+    TALKING = COMMAND_RUN | COMMAND_CHAT,
+    PLANNING = SERVING | TALKING,
+    PROMPTED = COMMAND_RUN | COMMAND_TOKENIZE,
+    EVERY = PLANNING | COMMAND_PULL | COMMAND_TOKENIZE,
+};
+
+const flag flags[] = {
+    {"prompt", "TEXT", &value_text, AT(prompt), PROMPTED,
+     .help = "The text. Without this or --file, it is read from standard input", .letter = 'p',
+     .heading = "Input"},
+    {"file", "PATH", &value_text, AT(prompt_file), PROMPTED, .help = "Read the text from a file",
+     .letter = 'f'},
+    {"system", "TEXT", &value_text, AT(system), TALKING, .help = "A system message"},
+    {"raw", NULL, &value_switch, AT(raw), COMMAND_RUN,
+     .help = "Continue the text as it is, with no chat template"},
+    {"no-special", NULL, &value_switch, AT(no_special), COMMAND_TOKENIZE,
+     .help = "Neither add special tokens, such as BOS, nor parse their spellings"},
+
+    {"host", "ADDRESS", &value_text, AT(server.host), SERVING,
+     .help = "Where to listen (127.0.0.1)", .heading = "Address"},
+    {"port", "N", &value_port, AT(server.port), SERVING,
+     .help = "The port (8080); 0 picks a free one"},
+
+    {"device", "NAME", &value_text, AT(plan.device), PLANNING,
+     .help = "auto (the default), cpu, cuda or cuda:N", .heading = "Hardware"},
+    {"threads", "N", &value_limit, AT(plan.threads), PLANNING,
+     .help = "CPU threads (one for each physical core that this process may use)"},
+    {"memory", "SIZE", &value_size, AT(plan.host_budget_bytes), PLANNING,
+     .help = "The budget for host memory, as in 3G or 512M; a bare number means GiB (follows the "
+             "free memory and the cgroup's limit)"},
+    {"gpu-memory", "SIZE", &value_size, AT(plan.device_budget_bytes), PLANNING,
+     .help = "The budget for GPU memory, the context included (what is free, less a reserve)"},
+
+    {"context", "N", &value_limit, AT(limits.context), PLANNING,
+     .help = "Tokens in one request, prompt and output together; 32k means 32,768",
+     .heading = "Limits (fitted to the budgets when unset, and never lowered when set)"},
+    {"kv-tokens", "N", &value_limit, AT(limits.kv_tokens), PLANNING,
+     .help = "Tokens that running requests hold between them; at least --context"},
+    {"max-requests", "N", &value_limit, AT(limits.max_requests), SERVING,
+     .help = "Requests that run at once"},
+    {"max-queue", "N", &value_queue, AT(limits.max_queue), SERVING,
+     .help = "Further requests that may wait before the answer is 429; 0 for none"},
+    {"batch-tokens", "N", &value_limit, AT(limits.batch_tokens), PLANNING,
+     .help = "Tokens in one step: more reads prompts faster, fewer keeps streams smoother"},
+
+    {"max-tokens", "N", &value_count, AT(sampling.max_tokens), TALKING,
+     .help = "The longest reply (until the context is full)", .letter = 'n',
+     .heading = "Sampling (the model's own settings when unset)"},
+    {"temperature", "T", &value_real, AT(sampling.temperature), TALKING,
+     .help = "0 always picks the likeliest token"},
+    {"top-k", "N", &value_count, AT(sampling.top_k), TALKING,
+     .help = "Keep the N likeliest tokens; 0 keeps all"},
+    {"top-p", "P", &value_real, AT(sampling.top_p), TALKING,
+     .help = "Keep the likeliest tokens that add up to P"},
+    {"min-p", "P", &value_real, AT(sampling.min_p), TALKING,
+     .help = "Keep tokens at least P times as likely as the best"},
+    {"repetition-penalty", "R", &value_real, AT(sampling.repetition_penalty), TALKING,
+     .help = "Discourage tokens that have appeared; 1 for none"},
+    {"seed", "N", &value_seed, AT(sampling.seed), TALKING,
+     .help = "Make sampling repeatable (random)"},
+    {"stop", "TEXT", &value_texts, AT(stops), TALKING,
+     .help = "End the reply before this text; may be repeated"},
+
+    {"revision", "NAME", &value_text, AT(revision), EVERY,
+     .help = "The branch, tag or commit of a hub model (main)", .heading = "Model"},
+    {"alias", "NAME", &value_text, AT(server.model_name), SERVING,
+     .help = "The model's name in replies and in /v1/models"},
+    {"chat-template", "JINJA", &value_text, AT(open.chat_template), PLANNING,
+     .help = "Replace the model's chat template: a file, or the source itself"},
+    {"rope-scale", "FACTOR", &value_real, AT(open.rope_scale), PLANNING,
+     .help = "Stretch the context beyond the trained one by this factor"},
+
+    {"max-connections", "N", &value_limit, AT(server.max_connections), SERVING,
+     .help = "Open connections (one for each request that may run or wait, and some more)",
+     .heading = "Connections"},
+    {"max-body", "SIZE", &value_small_size, AT(server.max_body_bytes), SERVING,
+     .help = "The largest request body (follows --context, and can only be lowered)"},
+    {"read-timeout", "SECONDS", &value_seconds, AT(server.read_timeout_ms), SERVING,
+     .help = "For a request's head to arrive, and again for its body (30)"},
+    {"write-timeout", "SECONDS", &value_seconds, AT(server.write_timeout_ms), SERVING,
+     .help = "For a client that takes none of its reply (60)"},
+    {"idle-timeout", "SECONDS", &value_seconds, AT(server.idle_timeout_ms), SERVING,
+     .help = "Between the requests of one connection (120)"},
+    {"drain-timeout", "SECONDS", &value_seconds, AT(server.drain_timeout_ms), SERVING,
+     .help = "For open requests to finish after SIGTERM or Ctrl-C (30)"},
+
+    {"json", NULL, &value_switch, AT(json), COMMAND_PLAN | COMMAND_TOKENIZE,
+     .help = "Print JSON instead of a table", .heading = "Output"},
+    {"help", NULL, &value_switch, AT(help), EVERY, .help = "Print this help", .letter = 'h'},
+};
+
+const size_t flag_count = COUNT_OF(flags);
+
+_Static_assert(COUNT_OF(flags) <= FLAGS_MAX, "`options` has a mark for each flag");

@@ -1,0 +1,10 @@
+/* What --help prints, on standard output. */
+#ifndef CLI_HELP_H
+#define CLI_HELP_H
+
+#include "cli/options.h"
+
+void help_print_overview(const command *commands, size_t count);
+void help_print_command(const command *chosen);
+
+#endif

@@ -1,0 +1,140 @@
+#include "cli/options.h"
+
+#include "base/math.h"
+
+enum {
+    PORT_DEFAULT = 8080,
+    /* A longer word is no slip for any flag. */
+    SPELLING_BYTES_MAX = 40,
+    SLIPS_MAX = 2,
+};
+
+/* `spelling` has its dashes. */
+static const flag *find_flag(string spelling) {
+    for (size_t i = 0; i < flag_count; i++) {
+        bool is_long = string_starts_with(spelling, "--") &&
+                       string_is(string_slice(spelling, 2, spelling.length), flags[i].name);
+        bool is_short = spelling.length == 2 && spelling.data[1] == flags[i].letter;
+        if (is_long || is_short) {
+            return &flags[i];
+        }
+    }
+    return NULL;
+}
+
+/* Levenshtein's distance. */
+static size_t count_slips(string typed, const char *name) {
+    size_t row[SPELLING_BYTES_MAX + 1];
+    for (size_t j = 0; j <= typed.length; j++) {
+        row[j] = j;
+    }
+    for (; *name != '\0'; name++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= typed.length; j++) {
+            size_t replaced = diagonal + (typed.data[j - 1] != *name);
+            diagonal = row[j];
+            row[j] = MIN(replaced, MIN(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[typed.length];
+}
+
+static bool refuse_flag(const command *chosen, string spelling, plim_error *error) {
+    string typed = string_slice(spelling, strspn(spelling.data, "-"), spelling.length);
+    const char *nearest = NULL;
+    size_t fewest = SLIPS_MAX + 1;
+    for (size_t i = 0; i < flag_count && typed.length <= SPELLING_BYTES_MAX; i++) {
+        size_t slips = count_slips(typed, flags[i].name);
+        if ((flags[i].commands & chosen->id) != 0 && slips < fewest) {
+            fewest = slips;
+            nearest = flags[i].name;
+        }
+    }
+    if (nearest == NULL) {
+        return error_field(error, "", "%s has no flag %.*s", chosen->name,
+                           STRING_ARGUMENTS(spelling));
+    }
+    return error_field(error, "", "%s has no flag %.*s; did you mean --%s?", chosen->name,
+                       STRING_ARGUMENTS(spelling), nearest);
+}
+
+/* Reads "--name", "--name=value" or "--name value", and steps `words` to the last one used. */
+static bool parse_flag(options *self, const command *chosen, char *const **words,
+                       plim_error *error) {
+    const char *word = **words;
+    string spelling = {word, strcspn(word, "=")};
+    const flag *found = find_flag(spelling);
+    if (found == NULL || (found->commands & chosen->id) == 0) {
+        return refuse_flag(chosen, spelling, error);
+    }
+    const char *text = word[spelling.length] == '=' ? word + spelling.length + 1 : NULL;
+    if (text == NULL && found->placeholder != NULL) {
+        text = *++*words;
+        if (text == NULL) {
+            return error_field(error, found->name, "--%s needs a value: %s", found->name,
+                               found->kind->expected);
+        }
+    }
+    self->given[found - flags] = true;
+    return found->kind->parse(text, (char *)self + found->offset) ||
+           error_field(error, found->name, "--%s takes %s, not '%.200s'", found->name,
+                       found->kind->expected, text);
+}
+
+static bool check_together(const options *self, plim_error *error) {
+    if (self->model == NULL || self->model[0] == '\0') {
+        return error_field(error, "",
+                           "name a model: a GGUF file, a folder, or org/name on the hub");
+    }
+    if (self->prompt != NULL && self->prompt_file != NULL) {
+        return error_field(error, "file", "give --prompt or --file, not both");
+    }
+    return !(self->raw && self->system != NULL) ||
+           error_field(error, "system", "--system needs the chat template, which --raw leaves out");
+}
+
+bool options_parse(options *self, const command *chosen, char *const *words, plim_error *error) {
+    *self = (options){
+        .open = PLIM_INIT(plim_open_options),
+        .plan = PLIM_INIT(plim_plan_options),
+        .limits = PLIM_INIT(plim_limits),
+        .server.port = PORT_DEFAULT,
+    };
+    bool takes_flags = true;
+    for (; *words != NULL && !self->help; words++) {
+        if (takes_flags && strcmp(*words, "--") == 0) {
+            takes_flags = false;
+        } else if (takes_flags && (*words)[0] == '-') {
+            if (!parse_flag(self, chosen, &words, error)) {
+                return false;
+            }
+        } else if (self->model == NULL) {
+            self->model = *words;
+        } else {
+            return error_field(error, "",
+                               "%s takes one model, but got '%.200s' and '%.200s'; put quotes "
+                               "around a path or a text that has spaces",
+                               chosen->name, self->model, *words);
+        }
+    }
+    return self->help || check_together(self, error);
+}
+
+void options_apply_sampling(const options *self, plim_request_options *request) {
+    size_t start = offsetof(options, sampling);
+    for (size_t i = 0; i < flag_count; i++) {
+        size_t offset = flags[i].offset;
+        if (self->given[i] && offset >= start && offset < start + sizeof *request) {
+            memcpy((char *)request + (offset - start), (const char *)self + offset,
+                   flags[i].kind->bytes);
+        }
+    }
+    request->stops = self->stops.items;
+    request->stop_count = self->stops.count;
+}
+
+uint32_t options_max_tokens(const options *self) {
+    plim_request_options sampling = {.max_tokens = UINT32_MAX};
+    options_apply_sampling(self, &sampling);
+    return sampling.max_tokens;
+}

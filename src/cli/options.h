@@ -1,0 +1,76 @@
+/* The command line. One table of flags, in flags.c, drives both parsing and help. */
+#ifndef CLI_OPTIONS_H
+#define CLI_OPTIONS_H
+
+#include "api/server.h"
+#include "cli/values.h"
+
+/* One bit each, so that a flag can name the commands that take it. */
+typedef enum command_id {
+    COMMAND_SERVE = 1 << 0,
+    COMMAND_PLAN = 1 << 1,
+    COMMAND_RUN = 1 << 2,
+    COMMAND_CHAT = 1 << 3,
+    COMMAND_PULL = 1 << 4,
+    COMMAND_TOKENIZE = 1 << 5,
+} command_id;
+
+enum {
+    FLAGS_MAX = 128
+};
+
+/* Flags write straight into the structs that the library and the server take. */
+typedef struct options {
+    const char *model;
+    const char *revision;
+    plim_open_options open; /* `chat_template` is as typed: a file's name or the source */
+    plim_plan_options plan;
+    plim_limits limits;
+    server_settings server;
+    char default_name[256];        /* where `server.model_name` points when there is no --alias */
+    plim_request_options sampling; /* read it through options_apply_sampling */
+    text_list stops;
+    const char *prompt;
+    const char *prompt_file;
+    const char *system;
+    bool raw;
+    bool no_special;
+    bool json;
+    bool help;
+    bool given[FLAGS_MAX]; /* by position in the table */
+} options;
+
+typedef struct flag {
+    const char *name;
+    const char *placeholder; /* the value's name in the help; NULL for a switch */
+    const value_kind *kind;
+    size_t offset;     /* in `options` */
+    unsigned commands; /* of command_id */
+    const char *help;
+    char letter;         /* the short form, or 0 */
+    const char *heading; /* set on the first flag of each section of the help */
+} flag;
+
+extern const flag flags[];
+extern const size_t flag_count;
+
+typedef struct command {
+    command_id id;
+    const char *name;
+    const char *arguments; /* for the usage line */
+    const char *summary;
+    const char *details;
+    const char *example;
+    bool (*run)(options *settings, plim_error *error);
+} command;
+
+/* Reads the words after the command's name. The options borrow them. */
+bool options_parse(options *self, const command *chosen, char *const *words, plim_error *error);
+
+/* Lays the sampling flags that were given over a model's defaults. */
+void options_apply_sampling(const options *self, plim_request_options *request);
+
+/* UINT32_MAX if there is no --max-tokens. */
+uint32_t options_max_tokens(const options *self);
+
+#endif

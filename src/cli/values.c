@@ -1,0 +1,160 @@
+#include "cli/values.h"
+
+#include <errno.h>
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/math.h"
+
+#define DIGITS "0123456789"
+
+static bool parse_switch(const char *text, void *value) {
+    *(bool *)value = true;
+    return text == NULL;
+}
+
+static bool parse_text(const char *text, void *value) {
+    *(const char **)value = text;
+    return true;
+}
+
+static bool parse_texts(const char *text, void *value) {
+    text_list *texts = value;
+    if (texts->count == COUNT_OF(texts->items) || text[0] == '\0') {
+        return false;
+    }
+    texts->items[texts->count++] = string_from(text);
+    return true;
+}
+
+/* Digits alone, or with a K for 1,024 of them: contexts are spoken of as "32k". */
+static bool read_whole(const char *text, uint64_t most, uint64_t *number) {
+    const char *rest = text + strspn(text, DIGITS);
+    errno = 0;
+    *number = strtoull(text, NULL, 10);
+    if (rest == text || errno != 0) {
+        return false;
+    }
+    if (strcasecmp(rest, "k") == 0) {
+        *number = size_multiply(*number, KIB);
+        rest++;
+    }
+    return *rest == '\0' && *number <= most;
+}
+
+static bool parse_count(const char *text, void *value) {
+    uint64_t number;
+    bool parsed = read_whole(text, INT32_MAX, &number);
+    *(uint32_t *)value = (uint32_t)number;
+    return parsed;
+}
+
+static bool parse_limit(const char *text, void *value) {
+    return parse_count(text, value) && *(uint32_t *)value > 0;
+}
+
+static bool parse_queue(const char *text, void *value) {
+    uint32_t places;
+    bool parsed = parse_count(text, &places);
+    *(uint32_t *)value = places == 0 ? PLIM_QUEUE_NONE : places;
+    return parsed;
+}
+
+static bool parse_port(const char *text, void *value) {
+    uint64_t number;
+    bool parsed = read_whole(text, UINT16_MAX, &number);
+    *(uint16_t *)value = (uint16_t)number;
+    return parsed;
+}
+
+static bool parse_seed(const char *text, void *value) {
+    return read_whole(text, UINT64_MAX, value);
+}
+
+static bool parse_real(const char *text, void *value) {
+    char *rest;
+    double number = strtod(text, &rest);
+    if (rest == text || *rest != '\0' || !(fabs(number) <= FLT_MAX)) {
+        return false;
+    }
+    *(float *)value = (float)number;
+    return true;
+}
+
+/* Reads "12" or "1.5" from the front. Returns the unit that follows, or NULL. */
+static const char *read_amount(const char *text, double *amount) {
+    char *rest;
+    *amount = strtod(text, &rest);
+    if (rest == text || rest != text + strspn(text, DIGITS ".")) {
+        return NULL;
+    }
+    return rest + strspn(rest, " ");
+}
+
+/* K, M, G and T are powers of 1,024 however they are spelled: that is how memory is sold. */
+static uint64_t unit_bytes(const char *unit) {
+    static const char *const prefixes[] = {"k", "m", "g", "t"};
+    if (unit[0] == '\0') {
+        return GIB;
+    }
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
+        const char *rest = unit + 1;
+        if (strncasecmp(unit, prefixes[i], 1) == 0 &&
+            (rest[0] == '\0' || strcasecmp(rest, "b") == 0 || strcasecmp(rest, "i") == 0 ||
+             strcasecmp(rest, "ib") == 0)) {
+            return KIB << (10 * i);
+        }
+    }
+    return strcasecmp(unit, "b") == 0 ? 1 : 0;
+}
+
+static bool parse_size(const char *text, void *value) {
+    double amount;
+    const char *unit = read_amount(text, &amount);
+    double bytes = unit == NULL ? 0 : amount * (double)unit_bytes(unit);
+    if (bytes < 1 || bytes >= 0x1p60) {
+        return false;
+    }
+    *(uint64_t *)value = (uint64_t)bytes;
+    return true;
+}
+
+static bool parse_small_size(const char *text, void *value) {
+    uint64_t bytes = 0;
+    bool parsed = parse_size(text, &bytes) && bytes <= UINT32_MAX;
+    *(uint32_t *)value = (uint32_t)bytes;
+    return parsed;
+}
+
+static bool parse_seconds(const char *text, void *value) {
+    double amount;
+    const char *unit = read_amount(text, &amount);
+    if (unit == NULL || (unit[0] != '\0' && strcmp(unit, "s") != 0 && strcmp(unit, "ms") != 0)) {
+        return false;
+    }
+    double milliseconds = round(strcmp(unit, "ms") == 0 ? amount : amount * 1000);
+    if (milliseconds < 1 || milliseconds > UINT32_MAX) {
+        return false;
+    }
+    *(uint32_t *)value = (uint32_t)milliseconds;
+    return true;
+}
+
+const value_kind value_switch = {parse_switch, sizeof(bool), "no value"};
+const value_kind value_text = {parse_text, sizeof(const char *), "text"};
+const value_kind value_texts = {parse_texts, sizeof(text_list),
+                                "text that is not empty, up to 16 times"};
+const value_kind value_count = {parse_count, sizeof(uint32_t), "a whole number below 2^31"};
+const value_kind value_limit = {parse_limit, sizeof(uint32_t), "a whole number from 1 to 2^31 - 1"};
+const value_kind value_queue = {parse_queue, sizeof(uint32_t), "a whole number below 2^31"};
+const value_kind value_port = {parse_port, sizeof(uint16_t), "a port from 0 to 65535"};
+const value_kind value_seed = {parse_seed, sizeof(uint64_t), "a whole number below 2^64"};
+const value_kind value_real = {parse_real, sizeof(float), "a number"};
+const value_kind value_size = {parse_size, sizeof(uint64_t),
+                               "a size such as 3G, 1.5GiB or 3072M (a bare number means GiB)"};
+const value_kind value_small_size = {parse_small_size, sizeof(uint32_t),
+                                     "a size under 4G such as 512K (a bare number means GiB)"};
+const value_kind value_seconds = {parse_seconds, sizeof(uint32_t),
+                                  "a time above zero, such as 30, 0.5s or 250ms"};

@@ -1,0 +1,32 @@
+/* The kinds of value that a flag can take, as people type them. */
+#ifndef CLI_VALUES_H
+#define CLI_VALUES_H
+
+#include "base/string.h"
+
+typedef struct value_kind {
+    /* Stores `bytes` at `value`. Returns false if the text is not of this kind. */
+    bool (*parse)(const char *text, void *value);
+    size_t bytes;
+    const char *expected; /* completes "--flag takes ..." */
+} value_kind;
+
+typedef struct text_list {
+    string items[PLIM_STOPS_MAX];
+    uint32_t count;
+} text_list;
+
+extern const value_kind value_switch;     /* bool; takes no text */
+extern const value_kind value_text;       /* const char * */
+extern const value_kind value_texts;      /* text_list; each use adds one */
+extern const value_kind value_count;      /* uint32_t, from 0 */
+extern const value_kind value_limit;      /* uint32_t, from 1, since 0 would mean "fit it" */
+extern const value_kind value_queue;      /* uint32_t; 0 becomes PLIM_QUEUE_NONE */
+extern const value_kind value_port;       /* uint16_t */
+extern const value_kind value_seed;       /* uint64_t */
+extern const value_kind value_real;       /* float */
+extern const value_kind value_size;       /* uint64_t bytes */
+extern const value_kind value_small_size; /* uint32_t bytes */
+extern const value_kind value_seconds;    /* uint32_t milliseconds */
+
+#endif

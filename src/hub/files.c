@@ -1,0 +1,245 @@
+#include "hub/files.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/assert.h"
+#include "base/json.h"
+#include "base/math.h"
+#include "base/writer.h"
+#include "os/file.h"
+
+#define DIGITS_5 "[0-9][0-9][0-9][0-9][0-9]"
+#define FIRST_PART "-00001-of-"
+#define PART_SUFFIX_BYTES (sizeof "-00001-of-00002.gguf" - 1)
+
+/* What plim_open may read from a folder, beside the weights. */
+static const char *const settings_names[] = {
+    "config.json",           "generation_config.json",  "tokenizer.json",
+    "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+    "chat_template.jinja",   "chat_template.json",      INDEX_NAME,
+};
+
+/* For a GGUF repository that is named without a tag: the usual choice, then the safest. */
+static const char *const default_tags[] = {"Q4_K_M", "Q8_0", "Q6_K", "Q4_0", "BF16", "F16", "F32"};
+
+void files_init(file_list *self, arena *memory) {
+    *self =
+        (file_list){.files = arena_take(memory, HUB_FILES_MAX, sizeof(hub_file)), .memory = memory};
+    ASSERT(self->files != NULL);
+}
+
+bool files_is_hash(string text, size_t digits) {
+    for (size_t i = 0; i < text.length; i++) {
+        if (text.data[i] == '\0' || strchr("0123456789abcdef", text.data[i]) == NULL) {
+            return false;
+        }
+    }
+    return text.length == digits;
+}
+
+bool files_add(file_list *self, string path, string hash, uint64_t bytes) {
+    if (!path_is_confined(path)) {
+        return true;
+    }
+    hub_file file = {.path = arena_copy(self->memory, path), .bytes = bytes};
+    if (files_is_hash(hash, GIT_HASH_DIGITS) || files_is_hash(hash, LFS_HASH_DIGITS)) {
+        file.hash = arena_copy(self->memory, hash);
+    }
+    if (file.path == NULL || self->count == HUB_FILES_MAX) {
+        return false;
+    }
+    self->files[self->count++] = file;
+    return true;
+}
+
+hub_file *files_find(const file_list *self, const char *path) {
+    for (uint32_t i = 0; i < self->count; i++) {
+        if (strcmp(self->files[i].path, path) == 0) {
+            return &self->files[i];
+        }
+    }
+    return NULL;
+}
+
+static bool use_weights(file_list *self, const hub_source *source, const char *path,
+                        plim_error *error) {
+    hub_file *file = files_find(self, path);
+    if (file == NULL) {
+        return error_set(error, PLIM_ERROR_FILE, "%s lacks %.200s, which is part of the model",
+                         source->repository, path);
+    }
+    file->role = FILE_WEIGHTS;
+    return true;
+}
+
+/* ---- GGUF ---- */
+
+static bool is_split(const char *path) {
+    return fnmatch("*-" DIGITS_5 "-of-" DIGITS_5 ".gguf", path, 0) == 0;
+}
+
+/* Repositories also hold vision projectors and calibration data in this format. */
+static bool starts_model(const char *path) {
+    const char *slash = strrchr(path, '/');
+    const char *name = slash != NULL ? slash + 1 : path;
+    return fnmatch("*.gguf", name, FNM_CASEFOLD) == 0 && strcasestr(path, "mmproj") == NULL &&
+           fnmatch("imatrix*", name, FNM_CASEFOLD) != 0 &&
+           fnmatch("*.imatrix.gguf", name, FNM_CASEFOLD) != 0 &&
+           (!is_split(name) || strstr(name, FIRST_PART) != NULL);
+}
+
+/* As a whole word: F16 is not in BF16, nor Q4_K in Q4_K_M. Every path has the empty tag. */
+static bool has_tag(const char *path, const char *tag) {
+    size_t length = strlen(tag);
+    for (const char *at = path; length > 0 && (at = strcasestr(at, tag)) != NULL; at++) {
+        if ((at == path || strchr("-._/", at[-1]) != NULL) && strchr("-./", at[length]) != NULL) {
+            return true;
+        }
+    }
+    return length == 0;
+}
+
+/* Of several, the one with the shortest name, which is the plainest variant. */
+static const hub_file *find_tagged(const file_list *self, const char *tag) {
+    const hub_file *best = NULL;
+    size_t best_length = SIZE_MAX;
+    for (const hub_file *file = self->files; file < self->files + self->count; file++) {
+        size_t length = strlen(file->path);
+        if (starts_model(file->path) && has_tag(file->path, tag) &&
+            (best == NULL || length < best_length ||
+             (length == best_length && strcmp(file->path, best->path) < 0))) {
+            best = file;
+            best_length = length;
+        }
+    }
+    return best;
+}
+
+static const hub_file *find_default(const file_list *self) {
+    const hub_file *found = NULL;
+    for (size_t i = 0; found == NULL && i < COUNT_OF(default_tags); i++) {
+        found = find_tagged(self, default_tags[i]);
+    }
+    return found != NULL ? found : find_tagged(self, "");
+}
+
+/* "Q4_K_M" from "folder/model-Q4_K_M-00001-of-00002.gguf". */
+static string last_word(const char *path) {
+    size_t end = strlen(path) - (is_split(path) ? PART_SUFFIX_BYTES : strlen(".gguf"));
+    size_t start = end;
+    while (start > 0 && strchr("-./", path[start - 1]) == NULL) {
+        start--;
+    }
+    return string_slice(string_from(path), start, end);
+}
+
+static bool refuse_tag(const file_list *self, const hub_source *source, plim_error *error) {
+    char text[600];
+    writer tags = writer_over(text, sizeof text);
+    for (uint32_t i = 0; i < self->count; i++) {
+        if (starts_model(self->files[i].path)) {
+            writer_put(&tags, tags.length > 0 ? ", " : "");
+            writer_append(&tags, last_word(self->files[i].path));
+        }
+    }
+    if (tags.length == 0) {
+        return error_set(error, PLIM_ERROR_FILE,
+                         "%s has no GGUF files for the tag '%.100s' to choose from; leave it out",
+                         source->repository, source->tag);
+    }
+    return error_set(error, PLIM_ERROR_FILE, "%s has no GGUF with the tag '%.100s'; it has %.*s",
+                     source->repository, source->tag, (int)writer_text(&tags).length, text);
+}
+
+static bool use_parts(file_list *self, const hub_source *source, plim_error *error) {
+    const char *first = self->gguf->path;
+    if (!is_split(first)) {
+        return use_weights(self, source, first, error);
+    }
+    int stem = (int)(strlen(first) - PART_SUFFIX_BYTES);
+    unsigned long count = strtoul(first + stem + strlen(FIRST_PART), NULL, 10);
+    for (unsigned long part = 1; part <= MAX(count, 1); part++) {
+        hub_path path = path_format("%.*s-%05lu-of-%05lu.gguf", stem, first, part, count);
+        if (!use_weights(self, source, path.text, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* ---- Folders ---- */
+
+static const hub_file *find_safetensors(const file_list *self) {
+    const hub_file *index = files_find(self, INDEX_NAME);
+    return index != NULL ? index : files_find(self, "model.safetensors");
+}
+
+static bool use_settings(file_list *self, const hub_source *source, plim_error *error) {
+    static const char *const required[] = {"config.json", "tokenizer.json"};
+    for (size_t i = 0; i < COUNT_OF(required); i++) {
+        if (files_find(self, required[i]) == NULL) {
+            return error_set(error, PLIM_ERROR_UNSUPPORTED, "%s has no %s and no GGUF file",
+                             source->repository, required[i]);
+        }
+    }
+    for (size_t i = 0; i < COUNT_OF(settings_names); i++) {
+        hub_file *file = files_find(self, settings_names[i]);
+        if (file != NULL) {
+            file->role = FILE_SETTINGS;
+        }
+    }
+    return true;
+}
+
+bool files_choose(file_list *self, const hub_source *source, plim_error *error) {
+    if (source->tag != NULL) {
+        self->gguf = find_tagged(self, source->tag);
+        return self->gguf != NULL ? use_parts(self, source, error)
+                                  : refuse_tag(self, source, error);
+    }
+    self->gguf = find_safetensors(self) == NULL ? find_default(self) : NULL;
+    return self->gguf != NULL ? use_parts(self, source, error) : use_settings(self, source, error);
+}
+
+static bool use_indexed(file_list *self, const hub_source *source, const char *index_path,
+                        plim_error *error) {
+    string text;
+    yyjson_val *index = os_read_file(index_path, self->memory, &text, error)
+                            ? json_parse(text, 0, self->memory, PLIM_ERROR_FILE, error)
+                            : NULL;
+    if (index == NULL) {
+        return error_wrap(error, INDEX_NAME " of %s", source->repository);
+    }
+    yyjson_val *map = json_get(index, "weight_map");
+    if (yyjson_obj_size(map) == 0) {
+        return error_set(error, PLIM_ERROR_FILE, INDEX_NAME " of %s has no weight_map",
+                         source->repository);
+    }
+    yyjson_obj_iter entries = yyjson_obj_iter_with(map);
+    for (yyjson_val *key; (key = yyjson_obj_iter_next(&entries)) != NULL;) {
+        const char *shard = yyjson_get_str(yyjson_obj_iter_get_val(key));
+        if (!use_weights(self, source, shard != NULL ? shard : "a shard's name", error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool files_choose_shards(file_list *self, const hub_source *source, const char *snapshot,
+                         plim_error *error) {
+    if (self->gguf != NULL) {
+        return true;
+    }
+    const hub_file *found = find_safetensors(self);
+    if (found == NULL) {
+        return error_set(error, PLIM_ERROR_UNSUPPORTED,
+                         "%s has no model.safetensors and no GGUF file; look for a conversion to "
+                         "one of those formats",
+                         source->repository);
+    }
+    return strcmp(found->path, INDEX_NAME) == 0
+               ? use_indexed(self, source, path_format("%s/" INDEX_NAME, snapshot).text, error)
+               : use_weights(self, source, found->path, error);
+}
