@@ -4,7 +4,9 @@
  * request it prints a line with the ids or the error. A request is a line "LENGTH ADD PARSE
  * MARKED", the text, and with MARKED as many marks. Each gets exactly the workspace that was
  * promised. */
+#define PCRE2_CODE_UNIT_WIDTH 8
 #include <inttypes.h>
+#include <pcre2.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -44,6 +46,9 @@ static void describe(const tokenizer *self) {
     static const char *const names[] = {"bos_token", "eos_token", "unk_token", "pad_token"};
     printf("{\"adds_space\": %d, \"workspace_for_mib\": %" PRIu64, tokenizer_adds_space(self),
            tokenizer_workspace_bytes(self, MIB));
+    char unicode[32];
+    (void)pcre2_config(PCRE2_CONFIG_UNICODE_VERSION, unicode);
+    printf(", \"unicode\": \"%s\"", unicode);
     print_ids(self, "control", tokenizer_is_control);
     print_ids(self, "ends", tokenizer_is_end);
     for (size_t i = 0; i < COUNT_OF(names); i++) {

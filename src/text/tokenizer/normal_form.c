@@ -14,6 +14,7 @@ enum {
     COMPATIBLE_GROWTH_MAX = 11,
     DECOMPOSITION_MAX = 18,
     CLASS_COUNT = 256,
+    CODE_POINT_MASK = 0x1FFFFF,
     HANGUL_VOWEL_O_YAE = 0x11A7,
 };
 
@@ -46,6 +47,29 @@ uint64_t normal_form_temporary_bytes(uint64_t text_bytes) {
     return size_multiply(cluster_capacity(text_bytes), 2 * sizeof(character));
 }
 
+/* Hugging Face normalizes as Unicode 9 did, so the characters that have gained a combining class
+ * or a decomposition since then must have neither. No older one with either lies in these ranges.
+ */
+static bool is_too_new(int32_t code_point) {
+    static const int32_t ranges[][2] = {
+        {0x558, 0x558},     {0x58B, 0x58C},     {0x5C8, 0x5C9},     {0x7FD, 0x7FD},
+        {0x897, 0x8D3},     {0x9FE, 0x9FE},     {0xC3C, 0xC3C},     {0xD3B, 0xD3C},
+        {0xEBA, 0xEBA},     {0x1715, 0x1715},   {0x1ABF, 0x1AF0},   {0x1DF6, 0x1DFA},
+        {0x209D, 0x209F},   {0x32FF, 0x32FF},   {0xA7F1, 0xA7F4},   {0xA82C, 0xA82C},
+        {0xAB69, 0xAB69},   {0x105C9, 0x107BF}, {0x10D24, 0x10F85}, {0x11070, 0x11070},
+        {0x1133B, 0x1133B}, {0x11383, 0x113D0}, {0x1145E, 0x1145E}, {0x11839, 0x11A99},
+        {0x11D42, 0x1612F}, {0x16D68, 0x1B126}, {0x1CCD6, 0x1D128}, {0x1D250, 0x1D281},
+        {0x1D6A6, 0x1D6A6}, {0x1DF95, 0x1DFFF}, {0x1E030, 0x1E6F5}, {0x1F16C, 0x1F16C},
+        {0x1FBF0, 0x1FBF9},
+    };
+    for (size_t i = 0; i < COUNT_OF(ranges) && code_point >= ranges[i][0]; i++) {
+        if (code_point <= ranges[i][1]) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* A counting sort, which is stable. */
 static void sort(cluster *self) {
     size_t starts[CLASS_COUNT + 1] = {0};
@@ -67,11 +91,16 @@ static bool absorb(character *starter, character next) {
     if (starter->combining_class != 0 || next.code_point == HANGUL_VOWEL_O_YAE) {
         return false;
     }
-    utf8proc_int32_t pair[] = {starter->code_point, next.code_point};
-    if (utf8proc_normalize_utf32(pair, 2, UTF8PROC_COMPOSE | UTF8PROC_STABLE) != 1) {
+    /* A client's U+0338 must not turn the ">" that closes a control token into a "≯". */
+    if (starter->code_point == '>' && next.is_marked && !starter->is_marked) {
         return false;
     }
-    starter->code_point = (uint32_t)pair[0] & 0x1FFFFF;
+    utf8proc_int32_t pair[] = {starter->code_point, next.code_point};
+    if (utf8proc_normalize_utf32(pair, 2, UTF8PROC_COMPOSE | UTF8PROC_STABLE) != 1 ||
+        is_too_new(pair[0])) {
+        return false;
+    }
+    starter->code_point = (uint32_t)pair[0] & CODE_POINT_MASK;
     starter->is_marked |= next.is_marked;
     return true;
 }
@@ -117,6 +146,24 @@ static void add(cluster *self, character next, bool composes, rewritten *output)
     self->items[self->count++] = next;
 }
 
+static void decompose(const text_step *step, int32_t code_point, bool is_marked, cluster *pending,
+                      rewritten *output) {
+    utf8proc_option_t options = UTF8PROC_DECOMPOSE | (step->folds_compatible ? UTF8PROC_COMPAT : 0);
+    utf8proc_int32_t parts[DECOMPOSITION_MAX] = {code_point};
+    bool is_known = !is_too_new(code_point);
+    utf8proc_ssize_t count =
+        is_known ? utf8proc_decompose_char(code_point, parts, DECOMPOSITION_MAX, options, NULL) : 1;
+    ASSERT(count <= DECOMPOSITION_MAX);
+    for (utf8proc_ssize_t i = 0; i < count; i++) {
+        character next = {.code_point = (uint32_t)parts[i] & CODE_POINT_MASK,
+                          .is_marked = is_marked};
+        if (is_known) {
+            next.combining_class = (uint8_t)utf8proc_get_property(parts[i])->combining_class;
+        }
+        add(pending, next, step->composes, output);
+    }
+}
+
 /* The length of the leading ASCII that nothing can change: all but its last character. */
 static size_t inert_length(string text) {
     size_t length = 0;
@@ -130,7 +177,6 @@ void normal_form_write(const text_step *step, marked_text piece, void *temporary
                        rewritten *output) {
     cluster pending = {.items = temporary, .capacity = cluster_capacity(piece.text.length)};
     pending.spare = pending.items + pending.capacity;
-    utf8proc_option_t options = UTF8PROC_DECOMPOSE | (step->folds_compatible ? UTF8PROC_COMPAT : 0);
     while (piece.text.length > 0) {
         size_t length = inert_length(piece.text);
         if (length > 0) {
@@ -139,18 +185,9 @@ void normal_form_write(const text_step *step, marked_text piece, void *temporary
             rewritten_copy(output, marked_slice(piece, 0, length));
             piece = marked_slice(piece, length, piece.text.length);
         }
-        utf8proc_int32_t parts[DECOMPOSITION_MAX];
-        utf8proc_ssize_t count = utf8proc_decompose_char(utf8_decode(piece.text, &length), parts,
-                                                         DECOMPOSITION_MAX, options, NULL);
-        ASSERT(count <= DECOMPOSITION_MAX);
-        for (utf8proc_ssize_t i = 0; i < count; i++) {
-            character next = {
-                .code_point = (uint32_t)parts[i] & 0x1FFFFF,
-                .is_marked = marked_length(marked_slice(piece, 0, length)) > 0,
-                .combining_class = (uint8_t)utf8proc_get_property(parts[i])->combining_class,
-            };
-            add(&pending, next, step->composes, output);
-        }
+        int32_t code_point = utf8_decode(piece.text, &length);
+        decompose(step, code_point, marked_length(marked_slice(piece, 0, length)) > 0, &pending,
+                  output);
         piece = marked_slice(piece, length, piece.text.length);
     }
     settle(&pending, step->composes);

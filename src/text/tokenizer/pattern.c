@@ -10,7 +10,7 @@
 
 enum {
     PATTERN_BYTES_MAX = 16384,
-    TRANSLATION_GROWTH_MAX = 8,
+    TRANSLATION_GROWTH_MAX = 128,
     /* A repeated character class takes no stack, however long the run. Repeated groups do. */
     STACK_BYTES = 256 * 1024,
     /* Real patterns go over a run a few times at most. This stops one that backtracks forever. */
@@ -132,9 +132,32 @@ void matcher_warm(matcher *self) {
     os_touch_code((uintptr_t)pcre2_jit_match);
 }
 
-/* From Oniguruma's dialect. Its \s is Unicode's White_Space, where PCRE2's also has U+180E, and
- * its classes nest. Returns the construct that has no counterpart, if there is one. */
-static const char *translate(string source, writer *output) {
+#define WORD_MEMBERS "\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}"
+/* Outside a class, Oniguruma also counts Latin-1's superscripts and fractions. */
+#define WORD "[" WORD_MEMBERS "\\xB2\\xB3\\xB9\\xBC-\\xBE]"
+
+/* The escapes that mean something else to PCRE2: its \s has U+180E, for one, and its \w lacks
+ * spacing marks. NULL if there is no counterpart. */
+static const char *translate_escape(char letter, bool in_class) {
+    switch (letter) {
+    case 's':
+        return "\\p{White_Space}";
+    case 'S':
+        return "\\P{White_Space}";
+    case 'w':
+        return in_class ? WORD_MEMBERS : WORD;
+    case 'W':
+        return in_class ? NULL : "(?:(?!" WORD ")\\p{Any})";
+    case 'b':
+        return in_class ? "\\b" : "(?(?<=" WORD ")(?!" WORD ")|(?=" WORD "))";
+    default:
+        return NULL;
+    }
+}
+
+/* From Oniguruma's dialect, whose classes also nest. Returns the construct that has no counterpart,
+ * if there is one. */
+static string translate(string source, writer *output) {
     uint32_t depth = 0;
     bool in_named_class = false; /* as in [[:alpha:]] */
     for (size_t i = 0; i < source.length; i++) {
@@ -142,13 +165,15 @@ static const char *translate(string source, writer *output) {
         size_t length = rest.data[0] == '\\' && rest.length > 1 ? 2 : 1;
         string item = string_slice(rest, 0, length);
         i += length - 1;
-        if (string_is(item, "\\s") || string_is(item, "\\S")) {
-            item = string_from(item.data[1] == 's' ? "\\p{White_Space}" : "\\P{White_Space}");
-        } else if (string_is(item, "\\h") || string_is(item, "\\H")) {
-            return "\\h";
+        if (length == 2 && item.data[1] != '\0' && strchr("sSwWbBhH", item.data[1]) != NULL) {
+            const char *counterpart = translate_escape(item.data[1], depth > 0);
+            if (counterpart == NULL) {
+                return item;
+            }
+            item = string_from(counterpart);
         } else if (depth > 0 &&
                    (string_starts_with(rest, "&&") || string_starts_with(rest, "[^"))) {
-            return "an operation on character classes";
+            return string_from("an operation on character classes");
         } else if (depth > 0 && string_starts_with(rest, "[:")) {
             in_named_class = true;
         } else if (string_is(item, "]") && in_named_class) {
@@ -160,7 +185,7 @@ static const char *translate(string source, writer *output) {
         }
         writer_append(output, item);
     }
-    return NULL;
+    return (string){0};
 }
 
 bool pattern_compile(pattern *self, matcher *owner, string source, bool is_literal, arena *scratch,
@@ -178,10 +203,11 @@ bool pattern_compile(pattern *self, matcher *owner, string source, bool is_liter
     if (translated.data == NULL) {
         return out_of_memory(error);
     }
-    const char *obstacle = translate(source, &translated);
-    if (obstacle != NULL) {
-        return error_set(error, PLIM_ERROR_UNSUPPORTED, "%s is not supported, in the pattern %.*s",
-                         obstacle, STRING_ARGUMENTS(source));
+    string obstacle = translate(source, &translated);
+    if (obstacle.data != NULL) {
+        return error_set(error, PLIM_ERROR_UNSUPPORTED,
+                         "%.*s is not supported, in the pattern %.*s", STRING_ARGUMENTS(obstacle),
+                         STRING_ARGUMENTS(source));
     }
     uint32_t options = PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
     return compile(self, owner, writer_text(&translated), options, error);

@@ -1,5 +1,4 @@
 /* The tokenizer in a GGUF file's metadata. */
-#include <inttypes.h>
 #include <stdio.h>
 
 #include "base/math.h"
@@ -98,11 +97,12 @@ static bool read_merges(recipe *self) {
 
 /* As SentencePiece itself does it, to each stretch between added tokens. */
 static bool read_sentencepiece(recipe *self) {
+    /* Those at the end, where it takes markers too; those at the start; and repeats. */
+    static const char extra_spaces[] = "(?<![ ▁])[ ▁]+\\z|\\A +| (?= )";
     self->model = MODEL_BPE_SCORES;
     self->fuses_unknown = true;
-    text_step trim = {.kind = STEP_REPLACE,
-                      .source = string_from("\\A +|(?<! ) +\\z| (?= )"),
-                      .text = string_from("")};
+    text_step trim = {
+        .kind = STEP_REPLACE, .source = string_from(extra_spaces), .text = string_from("")};
     text_step space = {.kind = STEP_PREFIX, .text = string_from(" ")};
     return (!find_switch(self, "remove_extra_whitespaces", false) || recipe_add_step(self, trim)) &&
            (!find_switch(self, "add_space_prefix", true) || recipe_add_step(self, space)) &&

@@ -32,7 +32,8 @@ typedef struct preset {
     const char *before[SPLITS_MAX]; /* splits of the text */
     const char *after[SPLITS_MAX];  /* splits of its byte-level spelling */
     bool is_nfc;
-    bool splits_as_gpt2; /* between the two */
+    bool splits_punctuation; /* first of all */
+    bool splits_as_gpt2;     /* between `before` and `after` */
     bool prefers_words;
     bool adds_bos; /* where the file does not say */
 } preset;
@@ -43,9 +44,7 @@ static const preset presets[] = {
     {" mpt olmo ", .is_nfc = true, .splits_as_gpt2 = true},
     {" smollm starcoder refact codeshell exaone minerva-7b ", {"\\p{N}"}, .splits_as_gpt2 = true},
     {" command-r ", {"\\p{N}"}, .is_nfc = true, .splits_as_gpt2 = true},
-    {" falcon ",
-     {"[" PUNCTUATION "]+"},
-     .splits_as_gpt2 = true,
+    {" falcon ", .splits_punctuation = true, .splits_as_gpt2 = true,
      .after = {"\\p{N}+", "[0-9][0-9][0-9]"}},
     {" llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2 ",
      {LLAMA3_WORDS},
@@ -92,9 +91,9 @@ static bool apply(recipe *self, const preset *chosen, bool adds_space) {
         return false;
     }
     self->normalizer_count = self->step_count;
-    return add_splits(self, chosen->before) &&
-           recipe_add_byte_level(self, adds_space && chosen->before[0] == NULL,
-                                 chosen->splits_as_gpt2) &&
+    return (!chosen->splits_punctuation || recipe_add_punctuation(self, SPLIT_CONTIGUOUS)) &&
+           add_splits(self, chosen->before) &&
+           recipe_add_byte_level(self, adds_space, chosen->splits_as_gpt2) &&
            add_splits(self, chosen->after);
 }
 

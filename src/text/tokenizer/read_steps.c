@@ -87,8 +87,7 @@ static bool read_digits(recipe *self, yyjson_val *settings) {
 
 static bool read_punctuation(recipe *self, yyjson_val *settings) {
     split_behavior behavior;
-    return get_behavior(self, settings, &behavior) &&
-           recipe_add_split(self, "[" PUNCTUATION "]", behavior);
+    return get_behavior(self, settings, &behavior) && recipe_add_punctuation(self, behavior);
 }
 
 static bool read_metaspace(recipe *self, yyjson_val *settings) {

@@ -72,6 +72,17 @@ bool recipe_add_split(recipe *self, const char *regex, split_behavior behavior) 
     return recipe_add_step(self, step);
 }
 
+bool recipe_add_punctuation(recipe *self, split_behavior behavior) {
+    /* Hugging Face's is ASCII's symbols and the punctuation of Unicode 8: two characters have left
+     * that class since, and the ranges hold all that have joined it. */
+    static const char punctuation[] =
+        "[$+<=>^`|~\\x{166D}\\x{111C9}]|[^\\P{P}\\x{61D}\\x{9FD}-\\x{A76}\\x{C77}-\\x{C84}"
+        "\\x{1B4E}-\\x{1B4F}\\x{1B7D}-\\x{1B7F}\\x{2E43}-\\x{2E63}\\x{10D6E}-\\x{10F89}"
+        "\\x{113D4}-\\x{1145D}\\x{11660}-\\x{116B9}\\x{1183B}-\\x{11FFF}\\x{12FF1}-\\x{12FF2}"
+        "\\x{16D6D}-\\x{16FE2}\\x{1E5FF}-\\x{10FFFF}]";
+    return recipe_add_split(self, punctuation, behavior);
+}
+
 bool recipe_add_byte_level(recipe *self, bool adds_space, bool splits) {
     static const char words[] =
         "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";

@@ -7,9 +7,6 @@
 #include "text/tokenizer/spelling.h"
 #include "text/tokenizer/step.h"
 
-/* For a character class: Unicode's punctuation, and the symbols in ASCII. */
-#define PUNCTUATION "\\p{P}$+<=>^`|~"
-
 enum {
     TOKENS_MAX = 1 << 21,
     MERGES_MAX = (1 << 22) - 1,
@@ -107,6 +104,7 @@ bool recipe_add_affix(recipe *self, affix *side, int64_t token);
 
 bool recipe_add_step(recipe *self, text_step step);
 bool recipe_add_split(recipe *self, const char *regex, split_behavior behavior);
+bool recipe_add_punctuation(recipe *self, split_behavior behavior);
 /* Steps that also decide how the vocabulary is spelled. */
 bool recipe_add_byte_level(recipe *self, bool adds_space, bool splits);
 bool recipe_add_space_marker(recipe *self);
