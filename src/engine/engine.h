@@ -7,6 +7,7 @@
  *     loop.c       the engine's thread: schedule, run, apply
  *     submit.c     checking and queueing requests
  *     request.c    reading and releasing them
+ * text.c       tokenizing (prompt.c) and detokenizing
  *     report.c     the plan and the counters, for callers
  */
 #ifndef ENGINE_ENGINE_H
@@ -14,9 +15,11 @@
 
 #include "backend/backend.h"
 #include "engine/load.h"
+#include "engine/prompt.h"
 #include "model/model.h"
 #include "plan/fit.h"
 #include "sched/sched.h"
+#include "text/stream.h"
 
 typedef enum engine_stage {
     STAGE_TEXT_ONLY,
@@ -47,17 +50,22 @@ struct plim_request {
 
     /* Fixed at submission. */
     sampler sampler;
+    stop_set stops;
     bool ignore_eos;
     uint32_t max_unread_tokens;
 
     /* Under the engine's lock. */
     sequence sequence;
+    uint32_t checked_count; /* tokens looked at for an end */
+    text_stream lookout;    /* runs ahead of the reader, to end the work at a stop string */
     plim_finish finish;
     bool is_released; /* but still in the step that is running */
 
     /* The reader's own. */
     uint32_t read_count;
     bool has_read_finish;
+    text_stream stream;
+    char text[STREAM_TEXT_BYTES_MAX]; /* of the latest event */
 };
 
 struct plim_engine {
@@ -66,6 +74,7 @@ struct plim_engine {
     uint64_t parse_peak_bytes;
     checkpoint files;
     model model;
+    prompter prompter; /* encodes under `prompt_lock` */
     plim_request_options defaults;
 
     /* From planning on. */
@@ -112,6 +121,8 @@ void *engine_run(void *engine);
 
 /* These need the lock. */
 void engine_announce(plim_engine *self);
+/* Finishes the request if its newest token or its length calls for that. */
+void request_check_end(plim_request *self);
 void request_finish(plim_request *self, plim_finish finish);
 void request_free(plim_request *self);
 /* The length at which the request rests until its reader has read on. */

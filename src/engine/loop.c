@@ -51,8 +51,8 @@ static bool run_step(plim_engine *self, const step *work, plim_error *error) {
 static void settle(plim_request *request) {
     if (request->is_released) {
         request_free(request);
-    } else if (sched_is_complete(&request->sequence)) {
-        request_finish(request, PLIM_FINISH_LENGTH);
+    } else {
+        request_check_end(request);
     }
 }
 

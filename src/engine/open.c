@@ -1,5 +1,5 @@
 /* An engine's beginning and end. */
-#include <math.h>
+
 #include <unistd.h>
 
 #include "base/math.h"
@@ -60,7 +60,8 @@ static bool describe(plim_engine *self, const char *path, const plim_open_option
         return false;
     }
     self->stage = options->text_only ? STAGE_TEXT_ONLY : STAGE_OPENED;
-    return true;
+    return prompter_open(&self->prompter, &self->files, options->chat_template,
+                         self->model.program.vocabulary, error);
 }
 
 plim_status plim_open(const char *path, const plim_open_options *options, plim_engine **engine,
@@ -96,6 +97,7 @@ void plim_close(plim_engine *engine) {
 
     backend_detach(&engine->backend);
     plan_release(&engine->plan);
+    prompter_close(&engine->prompter);
     checkpoint_close(&engine->files);
     if (engine->wakeup >= 0) {
         close(engine->wakeup);

@@ -62,6 +62,8 @@ static void plan_regions(plim_engine *self, const plim_limits *limits) {
     sched_plan(&self->scheduler, &self->limits, regions);
     loader_plan(&self->loader, &self->model.program, self->threads, regions);
 
+    prompter_plan(&self->prompter, self->limits.prompt_bytes, regions);
+
     self->request_count = limits->max_requests + limits->max_queue;
     PLAN_ARRAY(regions, "requests.records", self->requests, self->request_count);
     PLAN_ARRAY(regions, "text.prompt_tokens", self->prompt, limits->context);

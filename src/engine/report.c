@@ -12,8 +12,9 @@ void plim_get_model_info(const plim_engine *engine, plim_model_info *info) {
         .encoding = has_weights ? encoding_describe(model_main_encoding(described))->name : "",
         .parameters = model_parameters(described),
         .layers = described->layer_count,
-        .vocabulary = described->program.vocabulary,
+        .vocabulary = engine->prompter.vocabulary,
         .trained_context = described->context,
+        .has_chat_template = engine->prompter.template != NULL,
     };
     sized_copy(info, &found);
 }

@@ -16,6 +16,46 @@ void request_finish(plim_request *self, plim_finish finish) {
     sched_finish(&self->engine->scheduler, &self->sequence);
 }
 
+static bool ends_output(const plim_request *self, plim_token token) {
+    return !self->ignore_eos && tokenizer_is_end(self->engine->prompter.tokenizer, token);
+}
+
+static string push_token(const plim_request *self, text_stream *stream, plim_token token,
+                         char storage[STREAM_TEXT_BYTES_MAX]) {
+    const tokenizer *vocabulary = self->engine->prompter.tokenizer;
+    bool is_markup = ends_output(self, token) || tokenizer_is_control(vocabulary, token);
+    string bytes = is_markup ? (string){0} : tokenizer_bytes(vocabulary, token);
+    return stream_push(stream, &self->stops, bytes, storage);
+}
+
+static plim_finish finish_at_newest_token(plim_request *self) {
+    sequence *item = &self->sequence;
+    plim_token token = sched_token(&self->engine->scheduler, item, item->token_count - 1);
+    if (ends_output(self, token)) {
+        return PLIM_FINISH_END;
+    }
+    if (self->stops.count > 0) {
+        char unused[STREAM_TEXT_BYTES_MAX];
+        (void)push_token(self, &self->lookout, token, unused);
+    }
+    return self->lookout.has_stopped ? PLIM_FINISH_STOP : PLIM_FINISH_NONE;
+}
+
+void request_check_end(plim_request *self) {
+    sequence *item = &self->sequence;
+    plim_finish finish = PLIM_FINISH_NONE;
+    if (self->checked_count < item->token_count) {
+        self->checked_count = item->token_count;
+        finish = finish_at_newest_token(self);
+    }
+    if (finish == PLIM_FINISH_NONE && sched_is_complete(item)) {
+        finish = PLIM_FINISH_LENGTH;
+    }
+    if (finish != PLIM_FINISH_NONE) {
+        request_finish(self, finish);
+    }
+}
+
 void request_free(plim_request *self) {
     plim_engine *engine = self->engine;
     sched_release(&engine->scheduler, &self->sequence);
@@ -93,6 +133,9 @@ bool plim_poll(plim_request *request, plim_event *event) {
     plim_event next = is_ready ? take_event(request) : PLIM_INIT(plim_event);
     pthread_mutex_unlock(&engine->lock);
     if (is_ready) {
+        next.text = next.finish == PLIM_FINISH_NONE
+                        ? push_token(request, &request->stream, next.token, request->text)
+                        : stream_finish(&request->stream, request->text);
         sized_copy(event, &next);
     }
     return is_ready;

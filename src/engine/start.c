@@ -50,6 +50,7 @@ static bool warm(plim_engine *self, plim_error *error) {
     for (size_t i = 0; i < COUNT_OF(landmarks); i++) {
         os_touch_code(landmarks[i]);
     }
+    tokenizer_warm(self->prompter.tokenizer);
     if (!os_thread_start(&self->thread, "plim-engine", self->stacks, engine_run, self, error)) {
         return false;
     }

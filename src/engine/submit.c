@@ -5,7 +5,6 @@
 #include "base/math.h"
 #include "base/sized.h"
 #include "engine/engine.h"
-#include "engine/prompt.h"
 #include "os/clock.h"
 
 enum {
@@ -33,14 +32,14 @@ static bool check_count(const char *field, uint32_t count, uint32_t most, plim_e
                        count, most);
 }
 
-static bool check_biases(const plim_request_options *options, uint32_t vocabulary,
+static bool check_biases(const plim_engine *self, const plim_request_options *options,
                          plim_error *error) {
     if (!check_count("logit_bias", options->bias_count, PLIM_BIASES_MAX, error)) {
         return false;
     }
     for (uint32_t i = 0; i < options->bias_count; i++) {
         plim_scored_token bias = options->biases[i];
-        if (!prompt_check_token("logit_bias", bias.token, vocabulary, error) ||
+        if (!prompter_check_token(&self->prompter, "logit_bias", bias.token, error) ||
             !check_range("logit_bias", bias.score, -BIAS_MAX, BIAS_MAX, error)) {
             return false;
         }
@@ -63,6 +62,9 @@ static bool check_stops(const plim_request_options *options, plim_error *error) 
             return error_field(error, "stop", "a stop string has %zu bytes; the most is %d",
                                options->stops[i].length, PLIM_STOP_BYTES_MAX);
         }
+        if (utf8_valid_length(options->stops[i]) != options->stops[i].length) {
+            return error_field(error, "stop", "a stop string is not valid UTF-8");
+        }
     }
     return true;
 }
@@ -80,7 +82,7 @@ static bool check_options(const plim_engine *self, const plim_request_options *o
            check_range("frequency_penalty", options->frequency_penalty, -2, 2, error) &&
            check_range("top_logprobs", options->top_logprobs, 0,
                        MIN(PLIM_TOP_LOGPROBS_MAX, vocabulary), error) &&
-           check_biases(options, vocabulary, error) && check_stops(options, error);
+           check_biases(self, options, error) && check_stops(options, error);
 }
 
 static bool check_length(const plim_engine *self, size_t token_count, uint32_t count,
@@ -142,13 +144,35 @@ static void fill_sampler(sampler *self, const plim_request_options *options) {
     }
 }
 
+/* A prompt that has been tokenized into the engine's buffer. */
+typedef struct ready_prompt {
+    uint32_t token_count;
+    bool is_chat;
+} ready_prompt;
+
+static void prepare_text(plim_request *self, const plim_request_options *options,
+                         ready_prompt prompt) {
+    self->stops.count = 0;
+    for (uint32_t i = 0; i < options->stop_count; i++) {
+        stops_add(&self->stops, options->stops[i]);
+    }
+    /* A reply is a text of its own, but a completion goes on from its prompt and keeps its space.
+     */
+    bool drops_space = prompt.is_chat && tokenizer_adds_space(self->engine->prompter.tokenizer);
+    self->stream = (text_stream){.drops_space = drops_space};
+    self->lookout = self->stream;
+    self->checked_count = prompt.token_count;
+}
+
 static plim_request *enqueue(plim_engine *self, const plim_request_options *options,
-                             uint32_t token_count) {
+                             ready_prompt prompt) {
+    uint32_t token_count = prompt.token_count;
     plim_request *request = CONTAINER_OF(self->free_requests.next, plim_request, link);
     list_remove(&request->link);
     self->free_request_count--;
 
     fill_sampler(&request->sampler, options);
+    prepare_text(request, options, prompt);
     request->ignore_eos = options->ignore_eos;
     request->max_unread_tokens =
         options->max_unread_tokens != 0 ? options->max_unread_tokens : UINT32_MAX;
@@ -164,19 +188,19 @@ static plim_request *enqueue(plim_engine *self, const plim_request_options *opti
         .allowed_count = request_allowed_count(request),
     };
     sched_submit(&self->scheduler, &request->sequence, self->prompt);
-    if (sched_is_complete(&request->sequence)) {
-        request_finish(request, PLIM_FINISH_LENGTH);
+    request_check_end(request);
+    if (request->finish != PLIM_FINISH_NONE) {
         engine_announce(self);
     }
     return request;
 }
 
-static bool admit(plim_engine *self, plim_request_options options, uint32_t token_count,
+static bool admit(plim_engine *self, plim_request_options options, ready_prompt prompt,
                   plim_request **requests, uint32_t count, plim_error *error) {
     pthread_mutex_lock(&self->lock);
-    bool has_room = check_room(self, token_count, count, error);
+    bool has_room = check_room(self, prompt.token_count, count, error);
     for (uint32_t i = 0; has_room && i < count; i++, options.seed++) {
-        requests[i] = enqueue(self, &options, token_count);
+        requests[i] = enqueue(self, &options, prompt);
     }
     pthread_cond_signal(&self->has_work);
     pthread_mutex_unlock(&self->lock);
@@ -192,12 +216,13 @@ static bool submit(plim_engine *self, const plim_prompt *prompt,
     if (!check_options(self, options, count, error)) {
         return false;
     }
-    size_t token_count = 0;
+    token_list tokens = {.tokens = self->prompt, .capacity = self->limits.context};
+    bool is_chat = prompt->kind == PLIM_PROMPT_CHAT;
     pthread_mutex_lock(&self->prompt_lock);
-    bool admitted =
-        prompt_encode(self, prompt, self->prompt, self->limits.context, &token_count, error) &&
-        check_length(self, token_count, count, error) &&
-        admit(self, *options, (uint32_t)token_count, requests, count, error);
+    bool admitted = prompter_encode(&self->prompter, prompt, &tokens, error) &&
+                    check_length(self, tokens.count, count, error) &&
+                    admit(self, *options, (ready_prompt){(uint32_t)tokens.count, is_chat}, requests,
+                          count, error);
     pthread_mutex_unlock(&self->prompt_lock);
     return admitted;
 }
