@@ -4,6 +4,7 @@ foreach(source ${unit_tests})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
     target_link_libraries(${name} core cmocka)
+    target_compile_definitions(${name} PRIVATE TESTS_SANITIZED=$<BOOL:${PLIMSOLL_SANITIZE}>)
     add_test(NAME ${name} COMMAND ${name})
 endforeach()
 

@@ -255,6 +255,14 @@ static void drain(world *self) {
     assert_int_equal(self->scheduler.unstarted_tokens, 0);
 }
 
+static void begin_with(world *self, const plim_limits *limits) {
+    self->client_count = limits->max_requests + limits->max_queue;
+    plim_error error;
+    sched_plan(&self->scheduler, limits, &self->regions);
+    assert_true(plan_commit(&self->regions, &error));
+    sched_init(&self->scheduler);
+}
+
 static void begin(world *self, uint64_t seed) {
     *self = (world){.generator = sampler_mix(seed)};
     plim_limits limits = {.context = 2 + roll(self, CONTEXT_MAX - 1)};
@@ -263,12 +271,7 @@ static void begin(world *self, uint64_t seed) {
     limits.max_queue = roll(self, CLIENTS_MAX - SLOTS_MAX + 1);
     limits.batch_tokens = limits.max_requests + roll(self, 100);
     limits.queue_tokens = limits.kv_tokens + roll(self, 3 * limits.context);
-    self->client_count = limits.max_requests + limits.max_queue;
-
-    plim_error error;
-    sched_plan(&self->scheduler, &limits, &self->regions);
-    assert_true(plan_commit(&self->regions, &error));
-    sched_init(&self->scheduler);
+    begin_with(self, &limits);
 }
 
 TEST(every_request_gets_the_tokens_it_would_get_alone) {
@@ -329,11 +332,34 @@ TEST(the_advertised_capacity_runs_together_without_a_pause) {
     }
 }
 
+/* Equal requests share their pages, so nothing but the pool of scores holds them back. */
+TEST(requests_that_outgrow_the_pool_of_scores_all_finish) {
+    static world self;
+    plim_limits limits = {.context = CONTEXT_MAX,
+                          .kv_tokens = CONTEXT_MAX,
+                          .max_requests = SLOTS_MAX,
+                          .batch_tokens = 64,
+                          .queue_tokens = CONTEXT_MAX};
+    begin_with(&self, &limits);
+    for (client *who = self.clients; who < self.clients + SLOTS_MAX; who++) {
+        *who =
+            (client){.sequence = {.prompt_count = 1, .final_count = CONTEXT_MAX, .scored_from = 1},
+                     .is_open = true};
+        run_oracle(who);
+        sched_submit(&self.scheduler, &who->sequence, who->expected);
+    }
+    assert_true(SLOTS_MAX * chain_blocks_for(CONTEXT_MAX) > self.scheduler.scores.block_count);
+    drain(&self);
+    assert_int_equal(self.completions, SLOTS_MAX);
+    plan_release(&self.regions);
+}
+
 int main(int argument_count, char **arguments) {
     uint64_t seeds = argument_count > 1 ? strtoull(arguments[1], NULL, 10) : 300;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(every_request_gets_the_tokens_it_would_get_alone, &seeds),
         cmocka_unit_test_prestate(the_advertised_capacity_runs_together_without_a_pause, &seeds),
+        cmocka_unit_test(requests_that_outgrow_the_pool_of_scores_all_finish),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

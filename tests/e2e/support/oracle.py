@@ -43,7 +43,7 @@ def load_reference(folder, **settings):
 
 
 @torch.no_grad()
-def reference_logprobs(reference, tokens, rounding=None):
+def reference_logits(reference, tokens, rounding=None):
     """[position][token], for the token that follows each position."""
     hooks = []
     for module in reference.modules():
@@ -53,7 +53,7 @@ def reference_logprobs(reference, tokens, rounding=None):
     logits = reference(torch.tensor([tokens])).logits[0]
     for hook in hooks:
         hook.remove()
-    return logits.log_softmax(-1).numpy()
+    return logits
 
 
 def served_logprobs(server, prompt, forced):
@@ -81,14 +81,17 @@ def assert_matches(server, reference, prompts, rounding, decode_steps=20):
         parts = []
         for prompt, continuation in zip(prompts, continuations, strict=True):
             tokens = prompt + continuation
-            table = reference_logprobs(reference, tokens[:-1], rounded)
+            table = reference_logits(reference, tokens[:-1], rounded).log_softmax(-1).numpy()
             parts.append([table[np.arange(len(table)), tokens[1:]], table.max(-1)])
         return np.hstack(parts)
 
     exact = expected(None)
     ours, allowed = np.abs(served - exact), np.abs(expected(rounding) - exact)
     ours_rms, allowed_rms = np.sqrt(np.mean(ours**2)), np.sqrt(np.mean(allowed**2))
-    print(f"error: RMS {ours_rms:.2g}, worst {ours.max():.2g}")
-    print(f"rounding alone: RMS {allowed_rms:.2g}, worst {allowed.max():.2g}")
-    assert ours_rms <= RMS_MULTIPLE * allowed_rms  # false for NaN too
-    assert ours.max() <= WORST_MULTIPLE * allowed.max()
+    summary = (
+        f"error: RMS {ours_rms:.2g}, worst {ours.max():.2g}; "
+        f"rounding alone: RMS {allowed_rms:.2g}, worst {allowed.max():.2g}"
+    )
+    print(summary)
+    assert ours_rms <= RMS_MULTIPLE * allowed_rms, summary  # false for NaN too
+    assert ours.max() <= WORST_MULTIPLE * allowed.max(), summary
