@@ -1,15 +1,14 @@
 """Right answers: log-probabilities against those of transformers."""
 
 import pytest
-from transformers import AutoTokenizer
-
 from support import families, oracle
 from support.models import TinyModel
 from support.server import Server
+from transformers import AutoTokenizer
 
 TEXTS = [
     "The load line on a ship's hull shows how deep she may safely sit in the water.",
-    "def fibonacci(n):\n    if n < 2:\n        return n\n    return fibonacci(n - 1) + fibonacci(n - 2)",
+    "def fib(n):\n    if n < 2:\n        return n\n    return fib(n - 1) + fib(n - 2)",
     "Où est la bibliothèque ? 図書館はどこですか。 Где библиотека? 📚",
     "17 + 26 = 43, 120 / 8 = 15, 2 ** 10 = 1024, 0.1 + 0.2 = 0.30000000000000004",
     " ".join(f"Crate {i} holds {i * 7 % 23} lemons." for i in range(30)),
@@ -38,7 +37,9 @@ def test_the_comparison_notices_a_slightly_wrong_model(tiny_model, tmp_path):
 def test_real_model(real_model):
     tokenizer = AutoTokenizer.from_pretrained(real_model)
     reference = oracle.load_reference(real_model)
-    chat = tokenizer.apply_chat_template(CONVERSATION, add_generation_prompt=True, return_tensors="pt")
+    chat = tokenizer.apply_chat_template(
+        CONVERSATION, add_generation_prompt=True, return_tensors="pt"
+    )
     prompt = chat["input_ids"][0].tolist()
     output = reference.generate(**chat, do_sample=False, max_new_tokens=30)[0, len(prompt) :]
 

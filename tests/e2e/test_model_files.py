@@ -8,7 +8,6 @@ import gguf
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-
 from support import families, oracle
 from support.models import TOKENS, TinyModel
 from support.server import Server, plimsoll
@@ -85,7 +84,9 @@ def test_tied_embeddings_are_counted_once(tmp_path, tiny_model):
     both = model.write_folder(tmp_path / "both")
     assert scores(without) == scores(both)
     assert weight_bytes(without) == weight_bytes(both)
-    assert weight_bytes(tiny_model) - weight_bytes(both) > 0.9 * model.weights["lm_head.weight"].nbytes
+    assert (
+        weight_bytes(tiny_model) - weight_bytes(both) > 0.9 * model.weights["lm_head.weight"].nbytes
+    )
 
 
 @pytest.mark.parametrize("scaling", [families.LLAMA3, families.YARN, families.LINEAR], ids=str)
@@ -209,7 +210,10 @@ def test_impostors_are_recognised(tmp_path, name, content, words):
 @pytest.mark.parametrize("kept", [0.001, 0.5, 0.999])
 def test_half_downloaded_files(tmp_path, kept):
     model = TinyModel.make()
-    for path in model.write_gguf(tmp_path / "m.gguf"), model.write_folder(tmp_path) / "model.safetensors":
+    for path in (
+        model.write_gguf(tmp_path / "m.gguf"),
+        model.write_folder(tmp_path) / "model.safetensors",
+    ):
         path.write_bytes(path.read_bytes()[: int(path.stat().st_size * kept)])
         assert "is incomplete" in refusal(path)
 
@@ -231,7 +235,9 @@ def test_an_unsupported_weight_type_is_named(tmp_path):
     model = TinyModel.make()
     rows = np.zeros((96, 160), np.int16)
     model.encoded["model.layers.1.mlp.down_proj.weight"] = rows, gguf.GGMLQuantizationType.I16
-    assert "blk.1.ffn_down.weight is stored as I16" in refusal(model.write_gguf(tmp_path / "m.gguf"))
+    assert "blk.1.ffn_down.weight is stored as I16" in refusal(
+        model.write_gguf(tmp_path / "m.gguf")
+    )
 
 
 @pytest.mark.parametrize("offset", [8, 16, 24], ids=["tensors", "keys", "first-key"])

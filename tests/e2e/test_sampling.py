@@ -1,5 +1,4 @@
 import pytest
-
 from support import oracle, sampling
 from support.server import Server
 

@@ -89,7 +89,7 @@ def random_weights(config, rng):
 
 
 def encode(matrix, kind, rng):
-    """A matrix's rows in a GGUF type. The gguf package cannot make K blocks, so those are random."""
+    """A matrix's rows in a GGUF type. K blocks are random, as the gguf package makes none."""
     if kind not in K_BLOCK_SCALES:
         return gguf.quantize(matrix, kind)
     block_values, block_bytes = gguf.GGML_QUANT_SIZES[kind]
@@ -184,7 +184,9 @@ class TinyModel:
         from transformers import LlamaConfig
         from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
-        scaled, _ = ROPE_INIT_FUNCTIONS["llama3"](LlamaConfig(**json.loads(json.dumps(self.config))))
+        scaled, _ = ROPE_INIT_FUNCTIONS["llama3"](
+            LlamaConfig(**json.loads(json.dumps(self.config)))
+        )
         width = head_width(self.config)
         plain = self.config["rope_theta"] ** (-np.arange(0, width, 2) / width)
         return (plain / scaled.numpy()).astype(np.float32)

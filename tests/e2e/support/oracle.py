@@ -57,7 +57,7 @@ def reference_logits(reference, tokens, rounding=None):
 
 
 def served_logprobs(server, prompt, forced):
-    """Scores of the prompt by prefill, then of `forced` by decode steps that a bias makes pick it."""
+    """Scores of the prompt by prefill, then of `forced` by decode steps, steered by a bias."""
     choice = server.complete(
         prompt,
         max_tokens=len(forced),
