@@ -12,13 +12,17 @@ PYTHON = $(firstword $(wildcard $(VENV)/bin/python) python3)
 build = cmake -B build -DPLIMSOLL_LIBRARIES="$(CURDIR)/build/libraries" $(1) $(CMAKE_FLAGS) && \
 	cmake --build build --parallel $(JOBS)
 
-.PHONY: all setup run test test-gpu lint clean
+.PHONY: all setup offline-libraries run test test-gpu lint clean
 
 all: setup
 	$(call build)
 
 setup:
 	@scripts/setup.sh build
+
+# Gathers every library in build/libraries, to be carried to a machine with no network.
+offline-libraries:
+	scripts/fetch-libraries.sh build/libraries --all
 
 run: all
 	build/plimsoll serve "$(MODEL)" $(ARGS)

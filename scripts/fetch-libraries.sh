@@ -2,10 +2,15 @@
 # Unpacks Debian 13's builds of the libraries that Debian 12 lacks (llhttp, yyjson) or ships too
 # old (PCRE2, whose Unicode tables decide token boundaries) into a private prefix. Nothing is
 # installed system-wide, and the mirror is the one that apt already uses.
+#
+# With --all, the prefix also gets this system's builds of every other library, so that it can be
+# carried to a machine that has a compiler but no network.
 set -eu
 
-prefix=${1:?usage: fetch-libraries.sh PREFIX}
+prefix=${1:?usage: fetch-libraries.sh PREFIX [--all]}
 packages="libllhttp-dev libllhttp9.2 libyyjson-dev libyyjson0 libpcre2-dev"
+others="libuv1-dev libutf8proc-dev nettle-dev libedit-dev libbsd-dev libncurses-dev
+    libcurl4-openssl-dev libcmocka-dev libcmocka0"
 keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 
 # shellcheck disable=SC2016 # apt expands the variable
@@ -29,6 +34,12 @@ private_apt() {
 private_apt update
 # shellcheck disable=SC2086 # one argument for each package
 (cd "$work" && private_apt download $packages)
+if [ "${2:-}" = --all ]; then
+    # shellcheck disable=SC2086 # one argument for each package
+    (cd "$work" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download $others)
+fi
 for package in "$work"/*.deb; do
     dpkg -x "$package" "$prefix"
 done
+rm -rf "$prefix/usr/share"
+find "$prefix" -xtype l -delete

@@ -4,7 +4,7 @@
 #   build   the compiler, CMake and the libraries
 #   test    cmocka, and a Python environment at $VENV
 #   lint    the formatters and analysers
-#   ci      a compiler cache, and nvcc at $CUDA_VENV if there is none on the PATH
+#   cuda    nvcc at $CUDA_VENV if there is none on the PATH
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -35,7 +35,6 @@ lint  clang-format         has_command clang-format
 lint  clang-tidy           has_command clang-tidy
 lint  git                  has_command git
 lint  shellcheck           has_command shellcheck
-ci    ccache               has_command ccache
 TABLE
 }
 
@@ -137,6 +136,6 @@ fi
 if wanted test; then
     provide_environment "$VENV" tests/requirements.txt
 fi
-if wanted ci && ! has_command nvcc; then
+if wanted cuda && ! has_command nvcc; then
     provide_nvcc
 fi
