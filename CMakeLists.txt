@@ -43,7 +43,7 @@ target_link_libraries(server PUBLIC core llhttp uv)
 
 # The program. It takes only libcurl's headers, and loads the library when it has to download.
 sources_of(program_sources cli hub)
-add_executable(plimsoll EXCLUDE_FROM_ALL ${program_sources})
+add_executable(plimsoll ${program_sources})
 target_include_directories(plimsoll SYSTEM PRIVATE ${curl_headers})
 target_link_libraries(plimsoll server edit nettle)
 
