@@ -32,7 +32,8 @@ add_library(foundation STATIC ${foundation_sources})
 target_link_libraries(foundation PUBLIC yyjson m Threads::Threads ${CMAKE_DL_LIBS})
 
 include(cmake/cpu.cmake)
-sources_of(core_sources format program model sched engine text text/tokenizer)
+sources_of(core_sources format program model sched engine text text/tokenizer text/chat
+           text/jinja)
 add_library(core STATIC ${core_sources} ${cpu_sources})
 target_link_libraries(core PUBLIC foundation pcre2 utf8proc)
 

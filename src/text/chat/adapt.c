@@ -1,0 +1,204 @@
+/* Changes a conversation where its template would drop, refuse or garble a part of it. */
+#include "base/writer.h"
+#include "text/chat/conversation.h"
+#include "text/jinja/heap.h"
+#include "text/jinja/print.h"
+#include "text/jinja/text.h"
+
+enum {
+    SHORT_ID_BYTES = 9
+};
+
+static void set(renderer *self, value dict, const char *key, value item) {
+    dict_set(self, dict, value_literal(key), item);
+}
+
+static void set_if_absent(renderer *self, value dict, const char *key, value item) {
+    if (dict_get(self, dict, key).kind == VALUE_ABSENT) {
+        set(self, dict, key, item);
+    }
+}
+
+static chat_role role_of(renderer *self, value message) {
+    return conversation_role_named(value_bytes(dict_get(self, message, "role")));
+}
+
+static void set_role(renderer *self, value message, chat_role role) {
+    set(self, message, "role", value_literal(conversation_role_name(role)));
+}
+
+/* Puts the content of all the messages into the first, as paragraphs. */
+static void merge(renderer *self, const value *messages, uint32_t count) {
+    writer text = writer_over(NULL, 0);
+    for (int pass = 0; pass < 2; pass++) {
+        text = writer_over(heap_take(self, text.length, 1), text.length);
+        for (uint32_t i = 0; i < count; i++) {
+            writer_put(&text, i > 0 ? "\n\n" : "");
+            writer_append(&text, value_bytes(dict_get(self, messages[i], "content")));
+        }
+    }
+    value content = value_string(writer_text(&text));
+    content.marked = true;
+    set(self, messages[0], "content", content);
+}
+
+/* Returns how many messages at the start the template takes as instructions. */
+static uint32_t adapt_leading(renderer *self, value list, const chat_quirks *quirks) {
+    const value *messages = list.members->items;
+    uint32_t count = 0;
+    bool lost = false;
+    for (chat_role previous = ROLE_COUNT; count < list.members->count; count++) {
+        chat_role role = role_of(self, messages[count]);
+        if (role > ROLE_DEVELOPER) {
+            break;
+        }
+        lost |= count == 0 ? quirks->loses_first[role] : quirks->loses_next[previous][role];
+        previous = role;
+    }
+    if (!lost) {
+        return count;
+    }
+    merge(self, messages, count);
+    container_remove(self, list, 1, count - 1);
+    set_role(self, messages[0], ROLE_SYSTEM);
+    return quirks->loses_first[ROLE_SYSTEM] ? 0 : 1;
+}
+
+static bool becomes_user_text(renderer *self, value list, uint32_t index,
+                              const chat_quirks *quirks) {
+    chat_role role = role_of(self, list.members->items[index]);
+    return role <= ROLE_DEVELOPER && (index == 0 || quirks->loses_late[role]);
+}
+
+/* Where roles must alternate, an instruction joins the user's text, or the tool result, before it,
+ * and takes in the user's text after it. Returns the end of the group that begins at `start`. */
+static uint32_t group_end(renderer *self, value list, uint32_t start, const chat_quirks *quirks) {
+    const value *messages = list.members->items;
+    chat_role first = role_of(self, messages[start]);
+    bool after_instruction = becomes_user_text(self, list, start, quirks);
+    uint32_t end = start + 1;
+    if (!quirks->alternates || !(after_instruction || first == ROLE_USER || first == ROLE_TOOL)) {
+        return end;
+    }
+    for (; end < list.members->count; end++) {
+        bool is_instruction = becomes_user_text(self, list, end, quirks);
+        if (!is_instruction && !(after_instruction && first != ROLE_TOOL &&
+                                 role_of(self, messages[end]) == ROLE_USER)) {
+            break;
+        }
+        after_instruction = is_instruction;
+    }
+    return end;
+}
+
+static void adapt_instructions(renderer *self, value list, const chat_quirks *quirks) {
+    value *messages = list.members->items;
+    uint32_t kept = adapt_leading(self, list, quirks);
+    for (uint32_t start = kept; start < list.members->count;) {
+        uint32_t end = group_end(self, list, start, quirks);
+        if (becomes_user_text(self, list, start, quirks)) {
+            set_role(self, messages[start], ROLE_USER);
+        }
+        if (end > start + 1) {
+            merge(self, messages + start, end - start);
+        }
+        messages[kept++] = messages[start];
+        start = end;
+    }
+    list.members->count = kept;
+}
+
+/* Replaces an id by a hash of it, so that a call and its result still agree. */
+static void shorten_id(renderer *self, value owner, const char *key) {
+    static const char alphabet[] = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+    value id = dict_get(self, owner, key);
+    if (id.kind != VALUE_STRING || text_count(self, id) == SHORT_ID_BYTES) {
+        return;
+    }
+    uint64_t hash = 0xCBF29CE484222325; /* FNV-1a */
+    for (size_t i = 0; i < id.text.length; i++) {
+        hash = (hash ^ (uint8_t)id.text.data[i]) * 0x100000001B3;
+    }
+    char *digits = heap_take(self, SHORT_ID_BYTES, 1);
+    for (size_t i = 0; i < SHORT_ID_BYTES; i++, hash /= sizeof alphabet - 1) {
+        digits[i] = alphabet[hash % (sizeof alphabet - 1)];
+    }
+    id.text.data = digits;
+    id.text.length = SHORT_ID_BYTES;
+    set(self, owner, key, id);
+}
+
+static value object_as_text(renderer *self, value object, const arena *spare) {
+    size_t capacity = spare->capacity_bytes / 2;
+    self->drafts = (sink){spare->base, (uint8_t *)spare->base + capacity, capacity, 0};
+    json_style style = {.item_separator = value_literal(", "),
+                        .key_separator = value_literal(": ")};
+    return print_json(self, object, &style);
+}
+
+/* Arguments that are not a JSON object stay text: the model may have written them so, and refusing
+ * them would end the conversation. */
+static void adapt_arguments(renderer *self, value function, const chat_quirks *quirks,
+                            arena *spare) {
+    value given = dict_get(self, function, "arguments");
+    if (!value_is_true(given)) {
+        given = value_literal("{}");
+    }
+    if (quirks->needs_argument_text && given.kind == VALUE_DICT) {
+        given = object_as_text(self, given, spare);
+    } else if (!quirks->needs_argument_text && given.kind == VALUE_STRING) {
+        value parsed = conversation_parse(self, value_bytes(given), spare);
+        given = parsed.kind == VALUE_DICT ? parsed : given;
+    }
+    set(self, function, "arguments", given);
+}
+
+static void adapt_message(renderer *self, value message, const chat_quirks *quirks, arena *spare) {
+    value calls = dict_get(self, message, "tool_calls");
+    for (uint32_t i = 0; calls.kind == VALUE_LIST && i < calls.members->count; i++) {
+        adapt_arguments(self, dict_get(self, calls.members->items[i], "function"), quirks, spare);
+        if (quirks->needs_short_ids) {
+            shorten_id(self, calls.members->items[i], "id");
+        }
+    }
+    if (quirks->needs_short_ids) {
+        shorten_id(self, message, "tool_call_id");
+    }
+    value content = dict_get(self, message, "content");
+    if (content.kind == VALUE_NONE && quirks->needs_content) {
+        content = value_literal("");
+    }
+    if (content.kind == VALUE_STRING && quirks->needs_parts) {
+        value part = container_new(self, VALUE_DICT, 4);
+        set(self, part, "type", value_literal("text"));
+        set(self, part, "text", content);
+        content = container_of(self, VALUE_LIST, &part, 1);
+    }
+    set(self, message, "content", content);
+}
+
+static void complete_tool(renderer *self, value tool) {
+    value function = dict_get(self, tool, "function");
+    set_if_absent(self, function, "description", value_literal(""));
+    set_if_absent(self, function, "parameters", container_new(self, VALUE_DICT, 0));
+    value parameters = dict_get(self, function, "parameters");
+    if (parameters.kind == VALUE_DICT && parameters.members->count == 0) {
+        set(self, parameters, "type", value_literal("object"));
+        set(self, parameters, "properties", container_new(self, VALUE_DICT, 0));
+    }
+}
+
+void conversation_adapt(renderer *self, conversation *subject, const chat_quirks *quirks,
+                        arena *spare) {
+    adapt_instructions(self, subject->messages, quirks);
+    for (uint32_t i = 0; i < subject->messages.members->count; i++) {
+        adapt_message(self, subject->messages.members->items[i], quirks, spare);
+    }
+    if (subject->tools.kind == VALUE_NONE && quirks->needs_tool_list) {
+        subject->tools = container_new(self, VALUE_LIST, 0);
+    } else if (subject->tools.kind == VALUE_LIST && quirks->needs_full_tools) {
+        for (uint32_t i = 0; i < subject->tools.members->count; i++) {
+            complete_tool(self, subject->tools.members->items[i]);
+        }
+    }
+}
