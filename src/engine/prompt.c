@@ -11,8 +11,13 @@ bool prompter_open(prompter *self, const checkpoint *files, const char *template
         return false;
     }
     self->vocabulary = vocabulary != 0 ? vocabulary : tokenizer_size(self->tokenizer);
-    (void)template_source;
-    return true;
+    chat_tokens spellings = {
+        .bos = tokenizer_named_token(self->tokenizer, "bos_token"),
+        .eos = tokenizer_named_token(self->tokenizer, "eos_token"),
+        .unk = tokenizer_named_token(self->tokenizer, "unk_token"),
+        .pad = tokenizer_named_token(self->tokenizer, "pad_token"),
+    };
+    return chat_open(files, template_source, &spellings, &self->template, error);
 }
 
 void prompter_close(prompter *self) {
@@ -26,6 +31,11 @@ void prompter_plan(prompter *self, uint64_t prompt_bytes, plan *regions) {
         .text_bytes = prompt_bytes,
         .workspace_bytes = tokenizer_workspace_bytes(self->tokenizer, prompt_bytes),
     };
+    if (self->template != NULL) {
+        memory->workspace_bytes = MAX(memory->workspace_bytes, chat_workspace_bytes(prompt_bytes));
+        PLAN_ARRAY(regions, "text.rendered_chat", memory->text, prompt_bytes);
+        PLAN_ARRAY(regions, "text.client_marks", memory->marks, prompt_bytes);
+    }
     PLAN_ARRAY(regions, "text.workspace", memory->workspace, memory->workspace_bytes);
 }
 
@@ -52,6 +62,10 @@ static bool encode_text(prompter *self, const plim_prompt *prompt, token_list *o
             return error_field(error, "messages",
                                "this model has no chat template: start it with --chat-template "
                                "FILE, or send plain text (/v1/completions, or --raw)");
+        }
+        if (!chat_render(self->template, input.text, &workspace, memory->text, memory->marks,
+                         memory->text_bytes, &input, error)) {
+            return false;
         }
         /* As in transformers, a template writes all the control tokens that its model needs. */
         options = (encode_options){.parse_special = true};
