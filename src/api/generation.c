@@ -177,9 +177,10 @@ static bool submit(exchange *self, const generation_request *request, plim_error
     const api *shared = self->api;
     uint64_t count = (uint64_t)request->prompt_count * request->choices_per_prompt;
     if (count > shared->request_count) {
-        return error_field(error, request->choices_per_prompt > 1 ? "n" : request->prompt_field,
-                           "the request asks for %" PRIu64 " choices; the most is %" PRIu32, count,
-                           shared->request_count);
+        return error_field(error, "n",
+                           "n gives %" PRIu64 " choices in all; the most is %" PRIu32
+                           ", which is as many as may run and wait",
+                           count, shared->request_count);
     }
     plim_request_options options = request->options;
     options.logprobs = request->reply.logprobs;

@@ -152,6 +152,15 @@ static bool check_resident(const server_report *report, plim_error *error) {
     return true;
 }
 
+/* One write, so that a supervisor never sees half of the line. */
+static void announce(const server_listener *listener) {
+    char line[sizeof listener->url + 16];
+    writer text = writer_over(line, sizeof line);
+    writer_format(&text, "ready: %s\n", listener->url);
+    ssize_t ignored = write(STDERR_FILENO, line, text.length);
+    (void)ignored;
+}
+
 static bool serve(api *self, plan *regions, server_listener *listener, plim_error *error) {
     if (!plan_commit(regions, error)) {
         return false;
@@ -169,7 +178,7 @@ static bool serve(api *self, plan *regions, server_listener *listener, plim_erro
     if (!http_open(&self->http, descriptor, &handler, error)) {
         return false;
     }
-    (void)fprintf(stderr, "ready: %s\n", listener->url);
+    announce(listener);
     http_run(&self->http);
     return true;
 }

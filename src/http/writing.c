@@ -48,19 +48,30 @@ static http_next gather(http_connection *self, writer *content) {
     return HTTP_PIECE;
 }
 
+/* Only for people: a client goes by the number. */
 static const char *reason_for(int status) {
-    switch (status) {
-    case HTTP_STATUS_OK:
-        return "OK";
-    case HTTP_STATUS_BAD_REQUEST:
-        return "Bad Request";
-    case HTTP_STATUS_NOT_FOUND:
-        return "Not Found";
-    case HTTP_STATUS_TOO_MANY_REQUESTS:
-        return "Too Many Requests";
-    default:
-        return llhttp_status_name((llhttp_status_t)status);
+    static const struct {
+        int status;
+        const char *reason;
+    } known[] = {
+        {HTTP_STATUS_OK, "OK"},
+        {HTTP_STATUS_BAD_REQUEST, "Bad Request"},
+        {HTTP_STATUS_NOT_FOUND, "Not Found"},
+        {HTTP_STATUS_METHOD_NOT_ALLOWED, "Method Not Allowed"},
+        {HTTP_STATUS_REQUEST_TIMEOUT, "Request Timeout"},
+        {HTTP_STATUS_PAYLOAD_TOO_LARGE, "Content Too Large"},
+        {HTTP_STATUS_URI_TOO_LONG, "URI Too Long"},
+        {HTTP_STATUS_TOO_MANY_REQUESTS, "Too Many Requests"},
+        {HTTP_STATUS_REQUEST_HEADER_FIELDS_TOO_LARGE, "Request Header Fields Too Large"},
+        {HTTP_STATUS_SERVICE_UNAVAILABLE, "Service Unavailable"},
+        {HTTP_STATUS_HTTP_VERSION_NOT_SUPPORTED, "HTTP Version Not Supported"},
+    };
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        if (known[i].status == status) {
+            return known[i].reason;
+        }
     }
+    return "";
 }
 
 static void write_head(http_connection *self, size_t content_bytes, writer *head) {
