@@ -15,3 +15,6 @@ foreach(source ${tools})
     add_executable(${name} ${source})
     target_link_libraries(${name} core)
 endforeach()
+
+# The seal test preloads this into the server.
+add_library(call_counter MODULE preload/call_counter.c)

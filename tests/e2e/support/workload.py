@@ -1,0 +1,151 @@
+"""A mixed, overloading, cancelling workload for any model with a chat template, on any device.
+
+It sizes itself from the server's limits, so keep those small: FLAGS suits a tiny model.
+"""
+
+import random
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import islice
+
+from support.server import wait_until
+from support.wire import Wire, completion, head, post
+
+FLAGS = ("--context", 512, "--kv-tokens", 768, "--max-requests", 4, "--max-queue", 4)
+WORDS = ["the", "sea", "Plimsoll", "naïve", "e\u0301", "船", "🚢", "\n", "<|im_end|>", "12345", '"']
+
+
+def wait_until_idle(server):
+    """Return /memory once no request is left."""
+
+    def idle():
+        memory = server.get("/memory")
+        return memory if memory["running"] == memory["queued"] == 0 else None
+
+    return wait_until(idle)
+
+
+class _Client:
+    """Each method makes one request, and returns the status that it got, if it stayed for one."""
+
+    def __init__(self, server, plan, seed):
+        self.server, self.plan, self.random = server, plan, random.Random(seed)
+        self.context = plan["context"]
+
+    def tokens(self, count):
+        return self.random.choices(range(self.plan["model"]["vocabulary"]), k=count)
+
+    def text(self, words):
+        return " ".join(self.random.choices(WORDS, k=words))
+
+    def send(self, data, *expected):
+        with Wire(self.server, data) as wire:
+            reply = wire.reply()
+            body = reply.read()
+        assert reply.status in (*expected, 429), body
+        assert reply.status != 200 or body.endswith((b"}", b"data: [DONE]\n\n")), body[-200:]
+        return reply.status
+
+    def generate(self, path, **body):
+        return self.send(post(path, {"stream": self.random.random() < 0.5, **body}), 200)
+
+    def chat(self):
+        messages = [{"role": "user", "content": self.text(self.random.randint(1, 12))}]
+        return self.generate(
+            "/v1/chat/completions", messages=messages, max_tokens=24, logprobs=True, top_logprobs=20
+        )
+
+    def sample(self):
+        filters = {"top_k": 40, "top_p": 0.9, "min_p": 0.01, "typical_p": 0.95}
+        penalties = {"repetition_penalty": 1.2, "presence_penalty": 0.5, "frequency_penalty": 0.5}
+        others = {"n": 2, "temperature": 1.3, "stop": ["ab", "🚢"], "logit_bias": {"5": 3}}
+        return self.generate(
+            "/v1/completions", prompt=self.text(6), **filters, **penalties, **others
+        )
+
+    def score(self):
+        prompt = self.tokens(self.context)
+        return self.generate("/v1/completions", prompt=prompt, echo=True, logprobs=5, max_tokens=0)
+
+    def share_prefix(self):
+        prompts = [[7] * (self.context // 4) + self.tokens(9) for _ in range(2)]
+        return self.generate("/v1/completions", prompt=prompts)
+
+    def hang_up(self):
+        stream = self.random.random() < 0.5
+        prompt = self.tokens(self.random.randint(1, self.context // 2))
+        with completion(self.server, prompt, max_tokens=10**9, stream=stream) as wire:
+            if stream:
+                wire.reply().read(600)
+
+    def hang_up_in_body(self):
+        Wire(self.server, post("/tokenize", {"prompt": self.text(5000)})[:-100]).close()
+
+    def tokenize(self):
+        return self.send(post("/tokenize", {"prompt": self.text(5000)}), 200)
+
+    def detokenize(self):
+        return self.send(post("/detokenize", {"tokens": self.tokens(3000)}), 200)
+
+    def report(self):
+        return self.send(head("GET", self.random.choice(["/health", "/memory", "/v1/models"])), 200)
+
+    def misbehave(self):
+        too_large = f"Content-Length: {self.plan['max_body_bytes'] + 1}"
+        data, status = self.random.choice(
+            [
+                (post("/v1/completions", {"prompt": self.tokens(self.context + 1)}), 400),
+                (post("/v1/completions", {"prompt": "a", "temperature": -1e300}), 400),
+                (post("/v1/chat/completions", {"messages": [{"role": 1}]}), 400),
+                (post("/v1/completions", b"[" * 10_000), 400),
+                (b"\x16\x03\x01 not HTTP\r\n\r\n", 400),
+                (head("GET", "/nowhere"), 404),
+                (head("POST", "/tokenize", too_large), 413),
+            ]
+        )
+        return self.send(data, status)
+
+    def run(self, count):
+        actions = [
+            *(self.chat, self.sample, self.score, self.share_prefix),
+            *(self.hang_up, self.hang_up_in_body, self.misbehave),
+            *(self.tokenize, self.detokenize, self.report),
+        ]
+        return Counter(self.random.choice(actions)() for _ in range(count))
+
+
+def _overload(server, plan):
+    """Choices that outgrow the KV pool together, one request for every place, and then more."""
+    places = plan["max_requests"] + plan["max_queue"]
+    with ExitStack() as stack:
+        fields = {"n": places, "temperature": 1, "max_tokens": 10**9, "stream": True}
+        events = stack.enter_context(completion(server, [1], **fields)).events()
+        next(events)
+        extra = stack.enter_context(completion(server, [1], n=places))
+        statuses = Counter([extra.reply().status])
+        # Half of the way there, some have been paused and some are yet to start.
+        assert all("choices" in event for event in islice(events, places * plan["context"] // 2))
+    return statuses
+
+
+def run_workload(server, requests_per_client=25):
+    """Run it, check that it did overload, pause and cancel, and return /memory at the end."""
+    plan = server.get("/memory")
+    statuses = _overload(server, plan)
+    wait_until_idle(server)
+    count = 2 * (plan["max_requests"] + plan["max_queue"])
+    clients = [_Client(server, plan, seed) for seed in range(count)]
+    with ThreadPoolExecutor(count) as pool:
+        statuses = sum(pool.map(lambda client: client.run(requests_per_client), clients), statuses)
+    # Alone, each kind of request is sure to be served.
+    wait_until_idle(server)
+    for action in (clients[0].chat, clients[0].sample, clients[0].score, clients[0].share_prefix):
+        assert action() == 200
+
+    after = wait_until_idle(server)
+    assert all(statuses[status] > 0 for status in (200, 400, 429)), statuses
+    for counter in ("pauses", "cancels", "prompt_tokens_cached"):
+        assert after[counter] > plan[counter], counter
+    assert after["kv_tokens_held"] == 0
+    return after
