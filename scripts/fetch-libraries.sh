@@ -10,7 +10,7 @@ set -eu
 prefix=${1:?usage: fetch-libraries.sh PREFIX [--all]}
 packages="libllhttp-dev libllhttp9.2 libyyjson-dev libyyjson0 libpcre2-dev"
 others="libuv1-dev libutf8proc-dev nettle-dev libedit-dev libbsd-dev libncurses-dev
-    libcurl4-openssl-dev libcmocka-dev libcmocka0"
+    libxxhash-dev libcurl4-openssl-dev libcmocka-dev libcmocka0"
 keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 
 # shellcheck disable=SC2016 # apt expands the variable
@@ -41,5 +41,5 @@ fi
 for package in "$work"/*.deb; do
     dpkg -x "$package" "$prefix"
 done
-rm -rf "$prefix/usr/share"
+rm -rf "${prefix:?}/usr/share"
 find "$prefix" -xtype l -delete

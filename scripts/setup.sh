@@ -28,6 +28,7 @@ build libedit-dev          has_header histedit.h
 build libpcre2-dev         has_header pcre2.h
 build libutf8proc-dev      has_header utf8proc.h
 build libuv1-dev           has_header uv.h
+build libxxhash-dev        has_header xxhash.h
 build nettle-dev           has_header nettle/sha2.h
 test  libcmocka-dev        has_header cmocka.h
 test  python3-venv         python3 -m ensurepip --version
