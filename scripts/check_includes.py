@@ -13,7 +13,7 @@ ALLOWED = {
     "os": "base",
     "plan": "base os",
     "format": "base os",
-    "program": "base plan format",
+    "program": "base os plan format",
     "model": "base os format program",
     "backend": "base os plan format program",
     "backend/cpu": "base os plan format program backend",

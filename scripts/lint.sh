@@ -4,6 +4,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 tools=${VENV:-$HOME/.cache/plimsoll/venv}/bin
+git rev-parse --git-dir >/dev/null
 
 files() {
     git ls-files --cached --others --exclude-standard -- "$@"
