@@ -140,6 +140,15 @@ bool model_plan_server(plim_engine *engine, options *settings, server_report *re
     return true;
 }
 
+/* The host's note ends with the reason. */
+static void explain_fallback(plim_engine *engine, const char *wanted) {
+    plim_device device = PLIM_INIT(plim_device);
+    if ((wanted == NULL || strcmp(wanted, "auto") == 0) && !plim_get_device(engine, 1, &device) &&
+        plim_get_device(engine, 0, &device)) {
+        terminal_line(stderr, "%s; budget: %s", device.description, device.note);
+    }
+}
+
 bool model_plan_solo(plim_engine *engine, const options *settings, uint64_t needed_tokens,
                      plim_error *error) {
     plim_limits limits = settings->limits;
@@ -150,6 +159,7 @@ bool model_plan_solo(plim_engine *engine, const options *settings, uint64_t need
     if (plim_plan(engine, &planning, error) != PLIM_OK) {
         return false;
     }
+    explain_fallback(engine, planning.device);
     plim_limits fitted = PLIM_INIT(plim_limits);
     plim_get_limits(engine, &fitted);
     if (limits.context != 0 || needed_tokens >= fitted.context) {

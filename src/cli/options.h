@@ -46,8 +46,8 @@ typedef struct flag {
     const value_kind *kind;
     size_t offset;     /* in `options` */
     unsigned commands; /* of command_id */
+    char letter;       /* the short form, or 0 */
     const char *help;
-    char letter;         /* the short form, or 0 */
     const char *heading; /* set on the first flag of each section of the help */
 } flag;
 

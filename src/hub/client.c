@@ -18,6 +18,8 @@ enum {
     CONNECT_TIMEOUT_SECONDS = 15,
     STALL_TIMEOUT_SECONDS = 60,
     RECEIVE_BUFFER_BYTES = 512 * 1024,
+    /* Of a redirect's or a refusal's body, which nobody reads. */
+    IGNORED_BYTES_MAX = 1024 * 1024,
 };
 
 /* One request and its reply. */
@@ -101,14 +103,14 @@ static size_t receive_body(char *data, size_t size, size_t count, void *user) {
     exchange *self = user;
     hub_transfer *transfer = self->transfer;
     size_t length = size * count;
-    if (reply_status(self->client) / 100 != 2) {
-        return length;
-    }
-    if (self->position > transfer->offset || is_complete(transfer)) {
-        return 0;
-    }
     uint64_t start = self->position;
     self->position += length;
+    if (reply_status(self->client) / 100 != 2) {
+        return self->position <= IGNORED_BYTES_MAX ? length : 0;
+    }
+    if (start > transfer->offset || is_complete(transfer)) {
+        return 0;
+    }
     uint64_t end = transfer->end != 0 ? MIN(transfer->end, self->position) : self->position;
     if (end > transfer->offset) {
         string wanted = {data + (transfer->offset - start), end - transfer->offset};
@@ -184,7 +186,8 @@ static bool explain_status(const exchange *self, long status) {
                          source->repository, source->revision);
     }
     /* The hub does not let on whether a private repository exists. */
-    if (strcmp(self->code, "RepoNotFound") == 0 || status == 401) {
+    bool is_listing = self->transfer->end == 0;
+    if (status == 401 || (status == 404 && is_listing)) {
         return error_set(
             self->error, PLIM_ERROR_FILE,
             "%s was not found at %s, nor is it a path here: check the spelling, or, if "
