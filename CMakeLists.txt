@@ -36,6 +36,7 @@ sources_of(core_sources format program model sched engine text text/tokenizer te
            text/jinja)
 add_library(core STATIC ${core_sources} ${cpu_sources})
 target_link_libraries(core PUBLIC foundation pcre2 utf8proc)
+target_include_directories(core SYSTEM PRIVATE ${xxhash_headers})
 
 # The HTTP server. It reaches the engine only through plimsoll.h.
 sources_of(server_sources http api)
