@@ -95,7 +95,7 @@ static bool absorb(character *starter, character next) {
     if (starter->code_point == '>' && next.is_marked && !starter->is_marked) {
         return false;
     }
-    utf8proc_int32_t pair[] = {starter->code_point, next.code_point};
+    utf8proc_int32_t pair[] = {(int32_t)starter->code_point, (int32_t)next.code_point};
     if (utf8proc_normalize_utf32(pair, 2, UTF8PROC_COMPOSE | UTF8PROC_STABLE) != 1 ||
         is_too_new(pair[0])) {
         return false;
