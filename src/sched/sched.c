@@ -163,25 +163,28 @@ void sched_release(scheduler *self, sequence *item) {
 
 /* ---- Choosing a step ---- */
 
-static bool is_oldest(scheduler *self, const sequence *item) {
+static const sequence *oldest_of(scheduler *self, const sequence *item) {
     list *const queues[] = {&self->waiting, &self->running};
     for (size_t i = 0; i < COUNT_OF(queues); i++) {
         if (!list_is_empty(queues[i]) && sequence_of(queues[i]->next)->arrival < item->arrival) {
-            return false;
+            item = sequence_of(queues[i]->next);
         }
     }
-    return true;
+    return item;
 }
 
 /* Whether its reader has kept up and its next results have a place, which this reserves. */
 static bool can_advance(scheduler *self, sequence *item) {
     ASSERT(!sched_is_complete(item));
     uint32_t count = MIN(item->token_count + 1, item->final_count);
-    uint32_t spare = is_oldest(self, item) ? 0 : blocks_kept_for_oldest(self);
+    const sequence *oldest = oldest_of(self, item);
+    uint32_t spare = item == oldest ? 0 : blocks_kept_for_oldest(self);
+    /* The scores that the oldest holds are part of its share, so it can rest at no one's cost. */
+    uint32_t spare_scores = (uint32_t)size_subtract(spare, oldest->scores.block_count);
     uint32_t score_count = (uint32_t)size_subtract(count, item->scored_from);
     return item->token_count < item->allowed_count &&
            chain_reserve(&self->tokens, &item->tokens, count, spare) &&
-           chain_reserve(&self->scores, &item->scores, score_count, spare);
+           chain_reserve(&self->scores, &item->scores, score_count, spare_scores);
 }
 
 /* Pauses the newest sequence that is resting anyway, or else the newest that came after `rival`, if
