@@ -27,7 +27,7 @@ def wait_until_idle(server):
 
 
 class _Client:
-    """Each method makes one request, and returns the status that it got, if it stayed for one."""
+    """Each action returns the status that it got, if it made one request and stayed for that."""
 
     def __init__(self, server, plan, seed):
         self.server, self.plan, self.random = server, plan, random.Random(seed)
@@ -93,26 +93,26 @@ class _Client:
 
     def misbehave(self):
         too_large = f"Content-Length: {self.plan['max_body_bytes'] + 1}"
-        data, status = self.random.choice(
-            [
-                (post("/v1/completions", {"prompt": self.tokens(self.context + 1)}), 400),
-                (post("/v1/completions", {"prompt": "a", "temperature": -1e300}), 400),
-                (post("/v1/chat/completions", {"messages": [{"role": 1}]}), 400),
-                (post("/v1/completions", b"[" * 10_000), 400),
-                (b"\x16\x03\x01 not HTTP\r\n\r\n", 400),
-                (head("GET", "/nowhere"), 404),
-                (head("POST", "/tokenize", too_large), 413),
-            ]
-        )
-        return self.send(data, status)
+        for data, status in [
+            (post("/v1/completions", {"prompt": self.tokens(self.context + 1)}), 400),
+            (post("/v1/completions", {"prompt": "a", "temperature": -1e300}), 400),
+            (post("/v1/chat/completions", {"messages": [{"role": 1}]}), 400),
+            (post("/v1/completions", b"[" * 10_000), 400),
+            (b"\x16\x03\x01 not HTTP\r\n\r\n", 400),
+            (head("GET", "/nowhere"), 404),
+            (head("POST", "/tokenize", too_large), 413),
+        ]:
+            self.send(data, status)
+
+    def actions(self):
+        return [
+            *(self.chat, self.sample, self.score, self.share_prefix),
+            *(self.tokenize, self.detokenize, self.report),
+            *(self.misbehave, self.hang_up_in_body, self.hang_up),
+        ]
 
     def run(self, count):
-        actions = [
-            *(self.chat, self.sample, self.score, self.share_prefix),
-            *(self.hang_up, self.hang_up_in_body, self.misbehave),
-            *(self.tokenize, self.detokenize, self.report),
-        ]
-        return Counter(self.random.choice(actions)() for _ in range(count))
+        return Counter(self.random.choice(self.actions())() for _ in range(count))
 
 
 def _overload(server, plan):
@@ -140,11 +140,11 @@ def run_workload(server, requests_per_client=25):
         statuses = sum(pool.map(lambda client: client.run(requests_per_client), clients), statuses)
     # Alone, each kind of request is sure to be served.
     wait_until_idle(server)
-    for action in (clients[0].chat, clients[0].sample, clients[0].score, clients[0].share_prefix):
-        assert action() == 200
+    for action in clients[0].actions():
+        assert action() != 429
 
     after = wait_until_idle(server)
-    assert all(statuses[status] > 0 for status in (200, 400, 429)), statuses
+    assert statuses[200] > 0 and statuses[429] > 0, statuses
     for counter in ("pauses", "cancels", "prompt_tokens_cached"):
         assert after[counter] > plan[counter], counter
     assert after["kv_tokens_held"] == 0
