@@ -60,7 +60,7 @@ value conversation_parse(renderer *self, string text, arena *spare);
 
 /* Renders with forms[1] if the request has tools, and else with forms[0]. */
 bool conversation_render(const chat_form *const forms[2], string request, arena *workspace,
-                         sink *output, plim_error *error);
+                         uint64_t steps_max, sink *output, plim_error *error);
 
 /* Fills in the form's quirks by rendering small conversations. Fails only if `scratch` is full. */
 bool conversation_probe(chat_form *form, arena *scratch);

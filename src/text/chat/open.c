@@ -2,6 +2,10 @@
 #include "base/math.h"
 #include "text/chat/conversation.h"
 
+/* Several published templates take time in the square of the number of messages. */
+#define STEPS_PER_BYTE 128
+#define STEPS_LEAST ((uint64_t)1 << 22)
+
 struct chat_template {
     const chat_form *forms[2]; /* for requests without tools, and with them */
 };
@@ -102,7 +106,8 @@ bool chat_open(const checkpoint *files, const char *source, const chat_tokens *t
 bool chat_render(const chat_template *self, string request, arena *workspace, char *text,
                  uint8_t *marks, size_t capacity, marked_text *result, plim_error *error) {
     sink output = {text, marks, capacity, 0};
-    if (!conversation_render(self->forms, request, workspace, &output, error)) {
+    uint64_t steps_max = size_add(size_multiply(capacity, STEPS_PER_BYTE), STEPS_LEAST);
+    if (!conversation_render(self->forms, request, workspace, steps_max, &output, error)) {
         return false;
     }
     *result = (marked_text){{text, output.length}, marks};

@@ -6,6 +6,7 @@
 enum {
     PROBE_OUTPUT_BYTES = 256 << 10,
     PROBE_REQUEST_BYTES = 2048,
+    PROBE_STEPS_MAX = 1 << 20,
 };
 
 typedef struct prober {
@@ -18,7 +19,8 @@ static bool renders(prober *self, string request) {
     const chat_form *forms[2] = {self->form, self->form};
     plim_error ignored;
     self->output.length = 0;
-    return conversation_render(forms, request, &self->workspace, &self->output, &ignored);
+    return conversation_render(forms, request, &self->workspace, PROBE_STEPS_MAX, &self->output,
+                               &ignored);
 }
 
 /* In the latest output. */

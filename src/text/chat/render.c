@@ -12,10 +12,6 @@
 #define WORKSPACE_BYTES_PER_BYTE 12
 #define WORKSPACE_BYTES_LEAST (256 * KIB)
 
-/* Several published templates take time in the square of the number of messages. */
-#define STEPS_PER_BYTE 128
-#define STEPS_LEAST ((uint64_t)1 << 22)
-
 uint64_t chat_workspace_bytes(uint64_t prompt_bytes) {
     return size_add(size_multiply(prompt_bytes, WORKSPACE_BYTES_PER_BYTE), WORKSPACE_BYTES_LEAST);
 }
@@ -47,7 +43,9 @@ static value gather_variables(renderer *self, const conversation *subject,
     define(self, variables, "add_generation_prompt", value_boolean(true));
     define(self, variables, "tools", subject->tools);
     define(self, variables, "messages", subject->messages);
-    dict_update(self, variables, subject->settings);
+    /* Appended as they are, since a later variable hides an earlier one. */
+    container_extend(self, variables, subject->settings.members->items,
+                     subject->settings.members->count);
     return variables;
 }
 
@@ -70,11 +68,11 @@ static void render(renderer *self, void *context) {
 }
 
 bool conversation_render(const chat_form *const forms[2], string request, arena *workspace,
-                         sink *output, plim_error *error) {
+                         uint64_t steps_max, sink *output, plim_error *error) {
     size_t start = MIN(round_up(workspace->used_bytes, 16), workspace->capacity_bytes);
     renderer state = {
         .heap = arena_over(workspace->base + start, workspace->capacity_bytes - start),
-        .steps_max = size_add(size_multiply(output->capacity, STEPS_PER_BYTE), STEPS_LEAST),
+        .steps_max = steps_max,
     };
     rendering job = {forms, request, output};
     bool rendered = renderer_try(&state, render, &job, error);

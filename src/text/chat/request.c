@@ -89,6 +89,10 @@ static value convert_number(renderer *self, yyjson_val *json) {
 
 static value convert(renderer *self, yyjson_val *json);
 
+static void add_member(renderer *self, value dict, value key, value item) {
+    container_extend(self, dict, (value[]){key, item}, 2);
+}
+
 /* With `as_fields`, a member that is null counts as absent. */
 static value convert_object(renderer *self, yyjson_val *object, bool as_fields) {
     value result = container_new(self, VALUE_DICT, 2 * yyjson_obj_size(object));
@@ -96,9 +100,10 @@ static value convert_object(renderer *self, yyjson_val *object, bool as_fields) 
     for (yyjson_val *key; (key = yyjson_obj_iter_next(&members)) != NULL;) {
         yyjson_val *member = yyjson_obj_iter_get_val(key);
         if (!as_fields || !yyjson_is_null(member)) {
-            dict_set(self, result, convert(self, key), convert(self, member));
+            add_member(self, result, convert(self, key), convert(self, member));
         }
     }
+    dict_merge_repeats(self, result);
     result.marked = true;
     return result;
 }
@@ -214,13 +219,14 @@ static value read_function(renderer *self, yyjson_val *json, bool is_call, const
         yyjson_val *member = yyjson_obj_iter_get_val(key);
         if (yyjson_equals_str(key, "function")) {
             if (member == function) {
-                dict_set(self, result, value_literal("function"),
-                         convert_object(self, function, true));
+                add_member(self, result, value_literal("function"),
+                           convert_object(self, function, true));
             }
         } else if (!yyjson_is_null(member)) {
-            dict_set(self, result, convert(self, key), convert(self, member));
+            add_member(self, result, convert(self, key), convert(self, member));
         }
     }
+    dict_merge_repeats(self, result);
     dict_set(self, result, value_literal("type"), value_literal("function"));
     return result;
 }
@@ -274,13 +280,14 @@ static value read_message(renderer *self, yyjson_val *json, const place *at) {
         yyjson_val *member = yyjson_obj_iter_get_val(key);
         if (yyjson_equals_str(key, "tool_calls")) {
             if (calls.kind == VALUE_LIST) {
-                dict_set(self, result, value_literal("tool_calls"), calls);
+                add_member(self, result, value_literal("tool_calls"), calls);
             }
         } else if (!yyjson_equals_str(key, "role") && !yyjson_equals_str(key, "content") &&
                    !yyjson_is_null(member)) {
-            dict_set(self, result, convert(self, key), convert(self, member));
+            add_member(self, result, convert(self, key), convert(self, member));
         }
     }
+    dict_merge_repeats(self, result);
     return result;
 }
 

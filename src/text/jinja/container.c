@@ -67,6 +67,33 @@ void dict_set(renderer *self, value dict, value key, value item) {
     }
 }
 
+void dict_merge_repeats(renderer *self, value dict) {
+    value *items = dict.members->items;
+    uint32_t count = dict.members->count / 2;
+    size_t used_bytes = self->heap.used_bytes;
+    value places =
+        sequence_copy(self, (value){.kind = VALUE_RANGE, .range = {0, 2, count}}, VALUE_LIST);
+    list_sort(self, places, sequence_from(self, dict), false);
+    value *first = NULL;
+    for (uint32_t i = 0; i < count; i++) {
+        value *entry = items + places.members->items[i].integer;
+        if (first != NULL && value_equal(self, *first, *entry)) {
+            first[1] = entry[1];
+            entry->kind = VALUE_ABSENT;
+        } else {
+            first = entry;
+        }
+    }
+    self->heap.used_bytes = used_bytes;
+    dict.members->count = 0;
+    for (uint32_t i = 0; i < 2 * count; i += 2) {
+        if (items[i].kind != VALUE_ABSENT) {
+            items[dict.members->count++] = items[i];
+            items[dict.members->count++] = items[i + 1];
+        }
+    }
+}
+
 void dict_update(renderer *self, value dict, value source) {
     if (source.kind == VALUE_DICT) {
         for (uint32_t i = 0; i < source.members->count; i += 2) {

@@ -143,6 +143,8 @@ static value evaluate_call(renderer *self, const node *expression) {
         return loop_recurse(self, function, given);
     case VALUE_METHOD:
         builtin_missing(self, "indirect call of", string_from(function.function->name));
+    case VALUE_UNDEFINED:
+        builtin_missing(self, "function", value_bytes(function));
     default:
         value_reject(self, function, "a macro or a function");
     }

@@ -178,6 +178,23 @@ static value batch(renderer *self, const invocation *call) {
     return result;
 }
 
+static value columns(renderer *self, const invocation *call) {
+    const container *all = sequence_copy(self, call->subject, VALUE_LIST).members;
+    int64_t count = value_expect_integer(self, call->at[0]);
+    value result = container_new(self, VALUE_GENERATOR, (uint64_t)MAX(count, 0));
+    for (int64_t i = 0, start = 0; i < count; i++) {
+        bool is_long = i < all->count % count;
+        uint32_t size = (uint32_t)(all->count / count) + is_long;
+        value column = container_of(self, VALUE_LIST, all->items + start, size);
+        if (!is_long && value_is_given(call->at[1])) {
+            container_push(self, column, call->at[1]);
+        }
+        container_push(self, result, column);
+        start += size;
+    }
+    return result;
+}
+
 /* The filter or test that a positional argument names; `rest` gets the arguments after it. */
 static const builtin *named_by(renderer *self, const invocation *call, uint32_t index, bool is_test,
                                arguments *rest) {
@@ -269,6 +286,7 @@ const builtin jinja_list_filters[] = {
     {"max", extreme, {"case_sensitive", "attribute"}, .variant = ORDER_GREATER},
     {"sum", sum, .parameters = {"attribute", "start"}},
     {"batch", batch, {"linecount", "fill_with"}, .required = 1},
+    {"slice", columns, {"slices", "fill_with"}, .required = 1},
     {"map", map, .variadic = true},
     {"select", choose, .variant = KEEP_PASSING, .variadic = true},
     {"reject", choose, .variadic = true},

@@ -5,6 +5,8 @@
  *
  * It differs from jinja2 in these ways:
  *  - Templates stand alone: include, import, extends and block are refused.
+ *  - The filters filesizeformat, groupby, pprint, random, striptags, urlencode, urlize, wordcount,
+ *    wordwrap and xmlattr are refused, as are cycler, joiner, lipsum and the rarer Python methods.
  *  - Integers have 64 bits. Larger ones from JSON can be printed, but not computed with.
  *  - Filters such as map and select run at once, and their results can be read twice.
  *  - Lists and dicts have append, pop and the like, which published templates use although

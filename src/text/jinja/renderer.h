@@ -12,8 +12,8 @@
 enum {
     /* Recursion stops here, whether it is the template's, a macro's or a nested value's. */
     JINJA_STACK_BYTES_MAX = 192 << 10,
-    /* Copying or searching this many bytes counts as one step. */
-    BYTES_PER_STEP = 64,
+    /* Copying or comparing this many bytes counts as one step. */
+    BYTES_PER_STEP = 256,
 };
 
 /* Where text is written, with a mark for each byte. */

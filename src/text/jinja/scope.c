@@ -10,6 +10,7 @@ typedef struct binding {
 } binding;
 
 void scope_open(renderer *self, scope *opened, scope *around) {
+    renderer_spend(self, 2);
     *opened = (scope){.around = around, .below = self->innermost, .number = ++self->scopes_opened};
     self->innermost = opened;
 }

@@ -153,6 +153,9 @@ value *dict_find(renderer *self, value dict, value key);
 /* VALUE_ABSENT if there is no such key. */
 value dict_get(renderer *self, value dict, const char *key);
 void dict_set(renderer *self, value dict, value key, value item);
+/* Ends a dict of string keys that was filled with container_push: a repeated key keeps its first
+ * place and its last value. Unlike dict_set for each, this does not take quadratic time. */
+void dict_merge_repeats(renderer *self, value dict);
 /* Sets what another dict, or a list of pairs, holds. */
 void dict_update(renderer *self, value dict, value source);
 /* A new container of (key, value) tuples. */
