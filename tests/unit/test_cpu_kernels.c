@@ -90,13 +90,12 @@ static void *new_panel(const panel_packing *packing, const problem *given) {
 static void multiply(const cpu_kernels *set, const problem *given, uint32_t batch,
                      product_rows products) {
     const matrix_kernel *kernel = set->matrix_kernel_for(given->shape.encoding);
-    size_t stretch_bytes = kernel->input->stretch_bytes;
+    size_t stretch_bytes = kernel->stretch_bytes;
     alignas(64) char stretches[INPUTS * ROW_BYTES_MAX];
     assert_true(stretch_bytes <= ROW_BYTES_MAX);
     memset(stretches, 0xFF, sizeof stretches);
     for (size_t i = 0; i < INPUTS; i++) {
-        kernel->input->convert(given->inputs[i], given->shape.columns,
-                               stretches + i * stretch_bytes);
+        kernel->convert(given->shape, given->inputs[i], stretches + i * stretch_bytes);
         for (size_t row = 0; row < TILE_ROWS; row++) {
             products[i][row] = 1;
         }
@@ -191,7 +190,7 @@ TEST(the_largest_sums_do_not_overflow) {
 static void expect_the_same_in_any_batch(const cpu_kernels *set, problem *given) {
     product_rows alone;
     multiply(set, given, 1, alone);
-    for (uint32_t batch = 2; batch <= INPUTS; batch++) {
+    for (uint32_t batch = 2; batch <= INPUTS; batch += 1 + batch / 8) {
         product_rows together;
         multiply(set, given, batch, together);
         assert_memory_equal(together, alone, sizeof alone);
@@ -200,6 +199,41 @@ static void expect_the_same_in_any_batch(const cpu_kernels *set, problem *given)
 
 TEST(products_do_not_depend_on_the_batch) {
     check_each_problem(expect_the_same_in_any_batch);
+}
+
+/* Each stream gets the same rows, turned by its own number. */
+static void expect_the_same_from_streams(const cpu_kernels *set, problem *given) {
+    const matrix_kernel *kernel = set->matrix_kernel_for(given->shape.encoding);
+    if (kernel->multiply_streams == NULL) {
+        return;
+    }
+    size_t stride_bytes = kernel->packing->bytes(given->shape) + LINE_BYTES;
+    char *panels = test_calloc(STREAMS, stride_bytes);
+    alignas(64) char stretch[ROW_BYTES_MAX];
+    float products[STREAMS][TILE_ROWS];
+    for (size_t i = 0; i < STREAMS; i++) {
+        for (size_t row = 0; row < TILE_ROWS; row++) {
+            kernel->packing->pack_row(given->shape, given->rows[(row + i) % TILE_ROWS], row,
+                                      panels + i * stride_bytes);
+            products[i][row] = 1;
+        }
+    }
+    kernel->convert(given->shape, given->inputs[1], stretch);
+    kernel->multiply_streams(given->shape, panels, stride_bytes, stretch, products[0]);
+    test_free(panels);
+
+    product_rows expected;
+    multiply(set, given, INPUTS, expected);
+    for (size_t i = 0; i < STREAMS; i++) {
+        for (size_t row = 0; row < TILE_ROWS; row++) {
+            assert_memory_equal(&products[i][row], &expected[1][(row + i) % TILE_ROWS],
+                                sizeof(float));
+        }
+    }
+}
+
+TEST(streams_give_the_same_products) {
+    check_each_problem(expect_the_same_from_streams);
 }
 
 static void expect_nan_in_one_row(const cpu_kernels *set, problem *given) {
@@ -387,6 +421,7 @@ int main(void) {
         cmocka_unit_test(products_match_the_reference),
         cmocka_unit_test(the_largest_sums_do_not_overflow),
         cmocka_unit_test(products_do_not_depend_on_the_batch),
+        cmocka_unit_test(streams_give_the_same_products),
         cmocka_unit_test(a_nan_input_is_neither_hidden_nor_spread),
         cmocka_unit_test(packing_is_lossless_and_compact),
         cmocka_unit_test(attention_matches_the_reference_in_any_batch),

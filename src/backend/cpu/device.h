@@ -17,7 +17,7 @@ typedef struct cpu_device {
     uint32_t context;
     char *slabs[SLAB_COUNT];
 
-    char *converted_inputs; /* a matmul's rows, once for each input format among its parts */
+    char *converted_inputs; /* a matmul's rows, once for each encoding among its parts */
     char *attention_parts;  /* [row][head][segment], when workers share out segments */
     char *worker_scratch;   /* [worker][worker_scratch_bytes] */
     uint64_t worker_scratch_bytes;

@@ -12,22 +12,22 @@
 
 /* ---- Matrices ---- */
 
-/* The form in which a matrix kernel wants a stretch: the part of an input row that meets one panel.
- * Stretches are aligned to 32 bytes. */
-typedef struct input_format {
-    size_t stretch_bytes;
-    void (*convert)(const float *values, uint32_t columns, void *stretch);
-} input_format;
+enum {
+    STREAMS = 4
+};
 
-/* float[PANEL_COLUMNS], unchanged. */
-extern const input_format float_inputs;
-
+/* A stretch is the part of an input row that meets one panel, in the form that the kernel wants. */
 typedef struct matrix_kernel {
     const panel_packing *packing;
-    const input_format *input;
+    size_t stretch_bytes; /* a multiple of 32, as is a stretch's address */
+    void (*convert)(panel_shape shape, const float *values, void *stretch);
     /* products[input][TILE_ROWS] += stretches[input] x transpose(panel) */
     void (*multiply)(panel_shape shape, const void *panel, const void *stretches,
                      uint32_t input_count, float *products);
+    /* The same for one input and STREAMS panels, `stride_bytes` apart: products[panel][TILE_ROWS].
+     * A lone row waits on memory, and a core reads several streams faster than one. May be NULL. */
+    void (*multiply_streams)(panel_shape shape, const void *panels, size_t stride_bytes,
+                             const void *stretch, float *products);
 } matrix_kernel;
 
 /* ---- Attention ---- */
@@ -88,6 +88,9 @@ typedef struct cpu_kernels {
     /* The index of the first value above `threshold`, or `count`. NaN is above nothing. */
     size_t (*find_above)(const float *values, size_t count, float threshold);
 } cpu_kernels;
+
+/* The `convert` of kernels whose stretches are plain floats. */
+void copy_stretch(panel_shape shape, const float *values, void *stretch);
 
 extern const cpu_kernels portable_kernels;
 

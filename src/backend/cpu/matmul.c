@@ -15,7 +15,7 @@ typedef struct part_view {
     packed_matrix matrix;
     const weight *bias;
     uint64_t inputs_offset; /* of its stretches, which are [panel][row] */
-    bool converts;          /* false if an earlier part has the same input format */
+    bool converts;          /* false if an earlier part has the same encoding */
     uint32_t first_tile;
     uint32_t first_column; /* of the output */
 } part_view;
@@ -24,12 +24,17 @@ typedef struct matmul_view {
     part_view parts[MATMUL_PARTS_MAX];
     uint32_t tile_count; /* for EPILOGUE_SWIGLU, of one part */
     uint32_t row_count;
+    bool has_streams; /* every part's kernel does */
     uint64_t input_bytes;
     char *inputs;
 } matmul_view;
 
+static uint32_t tiles_in(const weight *matrix) {
+    return (uint32_t)divide_up(matrix->rows, TILE_ROWS);
+}
+
 static matmul_view view_of(const cpu_device *self, const operation *op, uint32_t rows) {
-    matmul_view view = {.row_count = rows};
+    matmul_view view = {.row_count = rows, .has_streams = true};
     uint32_t column = 0;
     for (uint32_t i = 0; i < op->matmul.part_count; i++) {
         const weight *matrix = op->matmul.parts[i].matrix;
@@ -42,18 +47,20 @@ static matmul_view view_of(const cpu_device *self, const operation *op, uint32_t
             .first_tile = view.tile_count,
             .first_column = column,
         };
-        const input_format *format = part->matrix.kernel->input;
+        view.has_streams &= part->matrix.kernel->multiply_streams != NULL;
+
         for (const part_view *earlier = view.parts; earlier < part; earlier++) {
-            if (earlier->matrix.kernel->input == format) {
+            if (earlier->matrix.weight->encoding == matrix->encoding) {
                 part->inputs_offset = earlier->inputs_offset;
                 part->converts = false;
             }
         }
         if (part->converts) {
-            view.input_bytes += format->stretch_bytes * part->matrix.panel_count * rows;
+            view.input_bytes +=
+                part->matrix.kernel->stretch_bytes * part->matrix.panel_count * rows;
         }
         if (i == 0 || op->matmul.epilogue == EPILOGUE_STORE) {
-            view.tile_count += (uint32_t)divide_up(matrix->rows, TILE_ROWS);
+            view.tile_count += tiles_in(matrix);
             column += matrix->rows;
         }
     }
@@ -74,7 +81,7 @@ uint64_t cpu_matmul_scratch_bytes(const cpu_device *self, const operation *op) {
 }
 
 static char *stretch_of(const matmul_view *view, const part_view *part, size_t panel, size_t row) {
-    size_t stretch_bytes = part->matrix.kernel->input->stretch_bytes;
+    size_t stretch_bytes = part->matrix.kernel->stretch_bytes;
     return view->inputs + part->inputs_offset + (panel * view->row_count + row) * stretch_bytes;
 }
 
@@ -87,77 +94,111 @@ static void convert_row(const cpu_pass *pass, const operation *op, const matmul_
     }
     for (const part_view *part = view->parts; part < view->parts + op->matmul.part_count; part++) {
         for (uint32_t panel = 0; part->converts && panel < part->matrix.panel_count; panel++) {
-            part->matrix.kernel->input->convert(values + (size_t)panel * PANEL_COLUMNS,
-                                                cpu_panel_shape(part->matrix.weight, panel).columns,
-                                                stretch_of(view, part, panel, row));
+            part->matrix.kernel->convert(cpu_panel_shape(part->matrix.weight, panel),
+                                         values + (size_t)panel * PANEL_COLUMNS,
+                                         stretch_of(view, part, panel, row));
         }
     }
 }
 
-/* Rows [first_row, first_row + row_count) of the input, against one tile of a part. */
+/* What is multiplied at once: consecutive input rows against one tile of a part or, if `tile_step`
+ * is not 0, one row against STREAMS tiles that far apart. */
 typedef struct batch {
-    uint32_t first_row;
-    uint32_t row_count;
+    size_t row;
     size_t tile;
-    size_t width; /* TILE_ROWS, but for a matrix's last tile */
+    uint32_t count;
+    size_t tile_step;
 } batch;
+
+static size_t width_of(const part_view *part, size_t tile) {
+    return MIN(TILE_ROWS, part->matrix.weight->rows - tile * TILE_ROWS);
+}
+
+static void add_to(float *restrict sums, const float *restrict terms, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        sums[i] += terms[i];
+    }
+}
 
 static void multiply(const cpu_device *self, const matmul_view *view, const part_view *part,
                      batch at, float *products) {
     const packed_matrix *matrix = &part->matrix;
-    memset(products, 0, sizeof(float) * at.row_count * TILE_ROWS);
+    memset(products, 0, sizeof(float) * at.count * TILE_ROWS);
     for (uint32_t panel = 0; panel < matrix->panel_count; panel++) {
-        matrix->kernel->multiply(
-            cpu_panel_shape(matrix->weight, panel), cpu_panel(self, matrix, at.tile, panel),
-            stretch_of(view, part, panel, at.first_row), at.row_count, products);
-    }
-    if (part->bias != NULL) {
-        const float *bias = (float *)cpu_resolve(self, part->bias->address) + at.tile * TILE_ROWS;
-        for (size_t row = 0; row < at.row_count; row++) {
-            for (size_t i = 0; i < at.width; i++) {
-                products[row * TILE_ROWS + i] += bias[i];
-            }
+        panel_shape shape = cpu_panel_shape(matrix->weight, panel);
+        const char *weights = cpu_panel(self, matrix, at.tile, panel);
+        const char *inputs = stretch_of(view, part, panel, at.row);
+        if (at.tile_step != 0) {
+            matrix->kernel->multiply_streams(shape, weights, at.tile_step * matrix->tile_bytes,
+                                             inputs, products);
+        } else {
+            matrix->kernel->multiply(shape, weights, inputs, at.count, products);
         }
+    }
+    for (size_t i = 0; part->bias != NULL && i < at.count; i++) {
+        const float *bias = cpu_resolve(self, part->bias->address);
+        size_t tile = at.tile + i * at.tile_step;
+        add_to(products + i * TILE_ROWS, bias + tile * TILE_ROWS, width_of(part, tile));
     }
 }
 
-static inline void write_products(const operation *op, const float *restrict products,
-                                  size_t row_count, size_t width, float *restrict output) {
-    bool adds = op->matmul.epilogue == EPILOGUE_ADD;
-    for (size_t row = 0; row < row_count; row++) {
-        for (size_t i = 0; i < width; i++) {
-            output[i] = adds ? output[i] + products[i] : products[i];
-        }
-        output += op->output->width;
-        products += TILE_ROWS;
-    }
-}
-
-static void compute_tile(const cpu_pass *pass, const operation *op, const matmul_view *view,
-                         uint32_t tile, batch at) {
+static void compute_batch(const cpu_pass *pass, const operation *op, const matmul_view *view,
+                          const part_view *part, batch at) {
     const cpu_device *self = pass->device;
-    const part_view *part = &view->parts[op->matmul.part_count - 1];
-    while (part->first_tile > tile) {
-        part--;
-    }
-    at.tile = tile - part->first_tile;
-    at.width = MIN(TILE_ROWS, part->matrix.weight->rows - at.tile * TILE_ROWS);
-
     float *products = pass->scratch;
     multiply(self, view, part, at, products);
     if (op->matmul.epilogue == EPILOGUE_SWIGLU) {
-        size_t count = (size_t)at.row_count * TILE_ROWS;
+        size_t count = (size_t)at.count * TILE_ROWS;
         multiply(self, view, part + 1, at, products + count);
         self->kernels->swiglu(products, products + count, count);
     }
-    float *output =
-        cpu_row(self, op->output, at.first_row) + part->first_column + at.tile * TILE_ROWS;
-    write_products(op, products, at.row_count, at.width, output);
+    for (size_t i = 0; i < at.count; i++, products += TILE_ROWS) {
+        size_t tile = at.tile + i * at.tile_step;
+        size_t row = at.tile_step != 0 ? at.row : at.row + i;
+        float *output = cpu_row(self, op->output, row) + part->first_column + tile * TILE_ROWS;
+        if (op->matmul.epilogue == EPILOGUE_ADD) {
+            add_to(output, products, width_of(part, tile));
+        } else {
+            memcpy(output, products, sizeof(float) * width_of(part, tile));
+        }
+    }
+}
+
+/* Tiles [first, end) of one part. */
+static void compute_tiles(const cpu_pass *pass, const operation *op, const matmul_view *view,
+                          const part_view *part, size_t first, size_t end) {
+    if (pass->row_count == 1 && view->has_streams) {
+        size_t length = (end - first) / STREAMS;
+        for (size_t tile = first; tile < first + length; tile++) {
+            compute_batch(pass, op, view, part, (batch){0, tile, STREAMS, length});
+        }
+        first += length * STREAMS;
+    }
+    for (uint32_t row = 0; row < pass->row_count; row += BATCH_ROWS) {
+        uint32_t count = MIN(BATCH_ROWS, pass->row_count - row);
+        for (size_t tile = first; tile < end; tile++) {
+            compute_batch(pass, op, view, part, (batch){row, tile, count, 0});
+        }
+    }
+}
+
+/* Tiles [first, end) of the parts side by side. */
+static void compute_task(const cpu_pass *pass, const operation *op, const matmul_view *view,
+                         uint32_t first, uint32_t end) {
+    for (const part_view *part = view->parts; first < end; part++) {
+        uint32_t part_end = MIN(end, part->first_tile + tiles_in(part->matrix.weight));
+        if (first < part_end) {
+            compute_tiles(pass, op, view, part, first - part->first_tile,
+                          part_end - part->first_tile);
+            first = part_end;
+        }
+    }
 }
 
 /* Tasks shrink as the tiles run out: long streams at first, and then an even finish. */
-static uint32_t task_tiles(const cpu_device *self, uint32_t tiles_left) {
-    return (uint32_t)divide_up(tiles_left, (uint64_t)2 * self->threads);
+static uint32_t task_tiles(const cpu_pass *pass, uint32_t tiles_left) {
+    uint64_t share = divide_up(tiles_left, (uint64_t)2 * pass->device->threads);
+    return (uint32_t)MIN(tiles_left, round_up(share, pass->row_count == 1 ? STREAMS : 1));
 }
 
 void cpu_matmul(const cpu_pass *pass, const operation *op) {
@@ -178,14 +219,9 @@ void cpu_matmul(const cpu_pass *pass, const operation *op) {
 
     uint32_t drawn = workers_next_task(self->team);
     for (uint32_t task = 0, first = 0; first < view.tile_count; task++) {
-        uint32_t end = first + task_tiles(self, view.tile_count - first);
+        uint32_t end = first + task_tiles(pass, view.tile_count - first);
         if (task == drawn) {
-            for (uint32_t row = 0; row < pass->row_count; row += BATCH_ROWS) {
-                batch at = {.first_row = row, .row_count = MIN(BATCH_ROWS, pass->row_count - row)};
-                for (uint32_t tile = first; tile < end; tile++) {
-                    compute_tile(pass, op, &view, tile, at);
-                }
-            }
+            compute_task(pass, op, &view, first, end);
             drawn = workers_next_task(self->team);
         }
         first = end;

@@ -2,6 +2,7 @@
 
 #include <stdalign.h>
 
+#include "base/assert.h"
 #include "base/half.h"
 #include "base/math.h"
 #include "format/blocks.h"
@@ -57,6 +58,22 @@ typedef struct code_row {
     uint8_t factors[PANEL_BLOCKS][2];
 } code_row;
 
+/* Moves a field of bits from each of `count` bytes into as many codes, keeping their lower bits. */
+static inline void move_bits(const uint8_t *from, size_t from_bit, size_t bits, uint8_t *codes,
+                             size_t to_bit, size_t count) {
+    uint64_t mask = ((1U << bits) - 1) * UINT64_C(0x0101010101010101);
+    for (size_t i = 0; i < count; i += sizeof(uint64_t)) {
+        uint64_t fields;
+        uint64_t eight = 0;
+        memcpy(&fields, from + i, sizeof fields);
+        if (to_bit > 0) {
+            memcpy(&eight, codes + i, sizeof eight);
+        }
+        eight |= (fields >> from_bit & mask) << to_bit;
+        memcpy(codes + i, &eight, sizeof eight);
+    }
+}
+
 static void split_q8_0(const void *blocks, size_t columns, code_row *restrict row) {
     const block_q8_0 *block = blocks;
     for (size_t i = 0; i < columns / BLOCK_COLUMNS; i++) {
@@ -69,11 +86,8 @@ static void split_q4_0(const void *blocks, size_t columns, code_row *restrict ro
     const block_q4_0 *block = blocks;
     for (size_t i = 0; i < columns / BLOCK_COLUMNS; i++) {
         row->block_scales_f16[i] = block[i].scale_f16;
-        uint8_t *codes = row->codes + i * BLOCK_COLUMNS;
-        for (size_t j = 0; j < 16; j++) {
-            codes[j] = block[i].codes[j] & 15;
-            codes[16 + j] = block[i].codes[j] >> 4;
-        }
+        move_bits(block[i].codes, 0, 4, row->codes + i * BLOCK_COLUMNS, 0, 16);
+        move_bits(block[i].codes, 4, 4, row->codes + i * BLOCK_COLUMNS + 16, 0, 16);
     }
 }
 
@@ -84,9 +98,7 @@ static void split_q4_k(const void *blocks, size_t columns, code_row *restrict ro
     for (size_t i = 0; i < columns / BLOCK_COLUMNS; i++) {
         row->factors[i][0] = (uint8_t)block_q4_k_scale(block, (int)i);
         row->factors[i][1] = (uint8_t)block_q4_k_offset(block, (int)i);
-        for (size_t j = 0; j < BLOCK_COLUMNS; j++) {
-            row->codes[i * BLOCK_COLUMNS + j] = block->codes[i / 2 * 32 + j] >> (i % 2 * 4) & 15;
-        }
+        move_bits(block->codes + i / 2 * 32, i % 2 * 4, 4, row->codes + i * BLOCK_COLUMNS, 0, 32);
     }
 }
 
@@ -96,26 +108,32 @@ static void split_q6_k(const void *blocks, size_t columns, code_row *restrict ro
     memcpy(row->factors, block->group_scales, sizeof row->factors);
     for (size_t i = 0; i < columns / BLOCK_COLUMNS; i++) {
         size_t run = i % 4;
-        const uint8_t *low = block->low + i / 4 * 64 + run % 2 * 32;
-        const uint8_t *high = block->high + i / 4 * 32;
-        for (size_t j = 0; j < BLOCK_COLUMNS; j++) {
-            row->codes[i * BLOCK_COLUMNS + j] =
-                (uint8_t)((low[j] >> (run / 2 * 4) & 15) | (high[j] >> (run * 2) & 3) << 4);
-        }
+        uint8_t *codes = row->codes + i * BLOCK_COLUMNS;
+        move_bits(block->low + i / 4 * 64 + run % 2 * 32, run / 2 * 4, 4, codes, 0, 32);
+        move_bits(block->high + i / 4 * 32, run * 2, 2, codes, 4, 32);
     }
 }
 
-static void (*const splitters[ENCODING_COUNT])(const void *, size_t, code_row *) = {
-    [ENCODING_Q8_0] = split_q8_0,
-    [ENCODING_Q4_0] = split_q4_0,
-    [ENCODING_Q4_K] = split_q4_k,
-    [ENCODING_Q6_K] = split_q6_k,
+static const struct {
+    layout_name layout;
+    void (*split)(const void *blocks, size_t columns, code_row *row);
+} recipes[ENCODING_COUNT] = {
+    [ENCODING_Q8_0] = {LAYOUT_BLOCKS_8, split_q8_0},
+    [ENCODING_Q4_0] = {LAYOUT_BLOCKS_4, split_q4_0},
+    [ENCODING_Q4_K] = {LAYOUT_OFFSET_BLOCKS_4, split_q4_k},
+    [ENCODING_Q6_K] = {LAYOUT_HALF_BLOCKS_6, split_q6_k},
 };
+
+layout_name layout_for(encoding kind) {
+    ASSERT(recipes[kind].split != NULL);
+    return recipes[kind].layout;
+}
 
 /* ---- Codes ---- */
 
 static size_t code_bytes(panel_shape shape) {
-    return layout_block_offset(code_layouts[shape.encoding], shape.columns / BLOCK_COLUMNS);
+    return layout_block_offset(code_layouts[layout_for(shape.encoding)],
+                               shape.columns / BLOCK_COLUMNS);
 }
 
 /* Stores `bits` bits of a block's codes, from `first_bit` up, in one row's lane of a plane. */
@@ -134,9 +152,9 @@ static inline void pack_plane(const uint8_t *codes, uint32_t first_bit, uint32_t
 }
 
 static void pack_codes(panel_shape shape, const void *blocks, size_t row, void *panel) {
-    code_layout layout = code_layouts[shape.encoding];
+    code_layout layout = code_layouts[layout_for(shape.encoding)];
     code_row split;
-    splitters[shape.encoding](blocks, shape.columns, &split);
+    recipes[shape.encoding].split(blocks, shape.columns, &split);
     if (layout.scaling != SCALING_BLOCKS) {
         ((uint16_t *)panel)[row] = split.scale_f16;
     }
@@ -157,7 +175,9 @@ static void pack_codes(panel_shape shape, const void *blocks, size_t row, void *
             pack_plane(codes, 0, 8, lane);
         } else {
             pack_plane(codes, 0, 4, lane);
-            pack_plane(codes, 4, layout.bits - 4, lane + plane_bytes(4));
+        }
+        if (layout.bits == 6) {
+            pack_plane(codes, 4, 2, lane + plane_bytes(4));
         }
     }
 }
@@ -177,7 +197,7 @@ static int read_code(code_layout layout, const uint8_t *block, size_t row, size_
 }
 
 static void unpack_codes(panel_shape shape, const void *panel, size_t row, float *values) {
-    code_layout layout = code_layouts[shape.encoding];
+    code_layout layout = code_layouts[layout_for(shape.encoding)];
     const uint16_t *panel_factors = panel;
     size_t group_columns = layout_group_columns(layout);
     for (size_t first = 0; first < shape.columns; first += group_columns) {

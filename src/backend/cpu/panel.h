@@ -37,7 +37,7 @@ typedef struct panel_packing {
  * it has half a line for each column. */
 extern const panel_packing float_packing;
 
-/* Every quantised encoding, in the layout that `code_layouts` gives it. */
+/* Every quantised encoding, in the layout that `layout_for` gives it. */
 extern const panel_packing code_packing;
 
 /* ---- The layouts of quantised weights ---- */
@@ -71,17 +71,24 @@ typedef struct code_layout {
     code_scaling scaling;
 } code_layout;
 
-/* Here, so that a kernel's layout is known when it is compiled. */
-static const code_layout code_layouts[ENCODING_COUNT] = {
-    [ENCODING_Q8_0] = {8, SCALING_BLOCKS},
-    [ENCODING_Q4_0] = {4, SCALING_BLOCKS},
-    [ENCODING_Q4_K] = {4, SCALING_OFFSET_BLOCKS},
-    [ENCODING_Q6_K] = {6, SCALING_HALF_BLOCKS},
+typedef enum layout_name {
+    LAYOUT_BLOCKS_8,
+    LAYOUT_BLOCKS_4,
+    LAYOUT_OFFSET_BLOCKS_4,
+    LAYOUT_HALF_BLOCKS_6,
+    LAYOUT_COUNT,
+} layout_name;
+
+/* In this header, so that each kernel is compiled once for each entry. */
+static const code_layout code_layouts[LAYOUT_COUNT] = {
+    [LAYOUT_BLOCKS_8] = {8, SCALING_BLOCKS},
+    [LAYOUT_BLOCKS_4] = {4, SCALING_BLOCKS},
+    [LAYOUT_OFFSET_BLOCKS_4] = {4, SCALING_OFFSET_BLOCKS},
+    [LAYOUT_HALF_BLOCKS_6] = {6, SCALING_HALF_BLOCKS},
 };
 
-static inline uint32_t layout_low_bits(code_layout layout) {
-    return layout.bits == 8 ? 8 : 4;
-}
+/* The layout of a quantised encoding. */
+layout_name layout_for(encoding kind);
 
 static inline int layout_middle(code_layout layout) {
     return layout.bits == 8 || layout.scaling == SCALING_OFFSET_BLOCKS ? 0 : 1 << (layout.bits - 1);

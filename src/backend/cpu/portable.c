@@ -13,11 +13,9 @@ static bool is_supported(void) {
     return true;
 }
 
-static void copy_floats(const float *values, uint32_t columns, void *stretch) {
-    memcpy(stretch, values, columns * sizeof(float));
+void copy_stretch(panel_shape shape, const float *values, void *stretch) {
+    memcpy(stretch, values, shape.columns * sizeof(float));
 }
-
-const input_format float_inputs = {PANEL_COLUMNS * sizeof(float), copy_floats};
 
 /* A panel holds its rows one after another, as the file encodes them. */
 static size_t row_bytes(panel_shape shape) {
@@ -69,7 +67,12 @@ static void multiply(panel_shape shape, const void *panel, const void *stretches
 
 static const matrix_kernel *matrix_kernel_for(encoding kind) {
     static const panel_packing rows = {panel_bytes, pack_row, unpack_row};
-    static const matrix_kernel any = {&rows, &float_inputs, multiply};
+    static const matrix_kernel any = {
+        .packing = &rows,
+        .stretch_bytes = PANEL_COLUMNS * sizeof(float),
+        .convert = copy_stretch,
+        .multiply = multiply,
+    };
     (void)kind;
     return &any;
 }

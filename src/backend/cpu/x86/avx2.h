@@ -8,10 +8,7 @@
 extern const matrix_kernel avx2_floats;
 
 /* avx2_codes.c */
-extern const matrix_kernel avx2_q8_0;
-extern const matrix_kernel avx2_q4_0;
-extern const matrix_kernel avx2_q4_k;
-extern const matrix_kernel avx2_q6_k;
+const matrix_kernel *avx2_kernel_for_codes(encoding kind);
 
 /* avx2_attention.c */
 void avx2_attend(const attention_task *task);

@@ -31,11 +31,11 @@ static __m256i round_to_words(const float *values, float factor) {
     return _mm256_packs_epi32(_mm256_cvtps_epi32(first), _mm256_cvtps_epi32(second));
 }
 
-static void convert_to_words(const float *values, uint32_t columns, void *stretch) {
+void avx2_convert_to_words(panel_shape shape, const float *values, void *stretch) {
     word_stretch *self = stretch;
-    self->scale = largest_of_lanes(largest_by_lane(values, columns)) / INT16_MAX;
+    self->scale = largest_of_lanes(largest_by_lane(values, shape.columns)) / INT16_MAX;
     float inverse = 1 / self->scale;
-    for (size_t i = 0; i < columns; i += (size_t)2 * LANES) {
+    for (size_t i = 0; i < shape.columns; i += (size_t)2 * LANES) {
         __m256i words = round_to_words(values + i, inverse);
         words = _mm256_permute4x64_epi64(words, _MM_SHUFFLE(3, 1, 2, 0));
         words = _mm256_shufflelo_epi16(words, _MM_SHUFFLE(3, 1, 2, 0));
@@ -50,7 +50,7 @@ static __m256i round_to_bytes(const float *values, float factor) {
     return _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
-SPECIALISED void note_sums(code_layout layout, __m256i codes, size_t block, byte_stretch *self) {
+static void note_sums(code_layout layout, __m256i codes, size_t block, byte_stretch *self) {
     /* Each half of the vector comes to hold its quads' two sums, in every lane. */
     __m256i sums = _mm256_maddubs_epi16(_mm256_set1_epi8(1), codes);
     sums = _mm256_add_epi16(sums, _mm256_shuffle_epi32(sums, _MM_SHUFFLE(1, 0, 3, 2)));
@@ -70,10 +70,11 @@ SPECIALISED void note_sums(code_layout layout, __m256i codes, size_t block, byte
     }
 }
 
-SPECIALISED void convert_to_bytes(code_layout layout, const float *values, size_t columns,
-                                  byte_stretch *self) {
+void avx2_convert_to_bytes(panel_shape shape, const float *values, void *stretch) {
+    byte_stretch *self = stretch;
+    code_layout layout = code_layouts[layout_for(shape.encoding)];
     float magnitudes[PANEL_BLOCKS] = {0};
-    for (size_t block = 0; block < columns / BLOCK_COLUMNS; block++) {
+    for (size_t block = 0; block < shape.columns / BLOCK_COLUMNS; block++) {
         magnitudes[block] =
             largest_of_lanes(largest_by_lane(values + block * BLOCK_COLUMNS, BLOCK_COLUMNS));
     }
@@ -91,26 +92,9 @@ SPECIALISED void convert_to_bytes(code_layout layout, const float *values, size_
     float inverses[PANEL_BLOCKS];
     _mm256_storeu_ps(inverses, _mm256_div_ps(_mm256_set1_ps(1), _mm256_mul_ps(steps, scale)));
 
-    for (size_t block = 0; block < columns / BLOCK_COLUMNS; block++) {
+    for (size_t block = 0; block < shape.columns / BLOCK_COLUMNS; block++) {
         __m256i codes = round_to_bytes(values + block * BLOCK_COLUMNS, inverses[block]);
         _mm256_store_si256((void *)(self->codes + block * BLOCK_COLUMNS), codes);
         note_sums(layout, codes, block, self);
     }
 }
-
-static void convert_for_q4_0(const float *values, uint32_t columns, void *stretch) {
-    convert_to_bytes(code_layouts[ENCODING_Q4_0], values, columns, stretch);
-}
-
-static void convert_for_q4_k(const float *values, uint32_t columns, void *stretch) {
-    convert_to_bytes(code_layouts[ENCODING_Q4_K], values, columns, stretch);
-}
-
-static void convert_for_q6_k(const float *values, uint32_t columns, void *stretch) {
-    convert_to_bytes(code_layouts[ENCODING_Q6_K], values, columns, stretch);
-}
-
-const input_format avx2_words = {sizeof(word_stretch), convert_to_words};
-const input_format avx2_bytes_q4_0 = {sizeof(byte_stretch), convert_for_q4_0};
-const input_format avx2_bytes_q4_k = {sizeof(byte_stretch), convert_for_q4_k};
-const input_format avx2_bytes_q6_k = {sizeof(byte_stretch), convert_for_q6_k};

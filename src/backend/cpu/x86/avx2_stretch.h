@@ -30,9 +30,11 @@ typedef struct byte_stretch {
     float scale;
 } byte_stretch;
 
-extern const input_format avx2_words;
-extern const input_format avx2_bytes_q4_0;
-extern const input_format avx2_bytes_q4_k;
-extern const input_format avx2_bytes_q6_k;
+static inline bool takes_words(code_layout layout) {
+    return layout.bits == 8;
+}
+
+void avx2_convert_to_words(panel_shape shape, const float *values, void *stretch);
+void avx2_convert_to_bytes(panel_shape shape, const float *values, void *stretch);
 
 #endif

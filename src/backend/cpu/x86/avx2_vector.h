@@ -9,7 +9,11 @@
 /* A kernel is written once, over parameters that are constants at each call. Inlining and
  * unrolling then turn its small arrays into registers. */
 #define SPECIALISED static inline __attribute__((always_inline))
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 enum {
     LANES = 8,
@@ -37,6 +41,14 @@ static inline __m256i broadcast_lane(const void *from) {
 SPECIALISED void prefetch(const void *base, size_t offset) {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
     __builtin_prefetch((const void *)((uintptr_t)base + offset));
+}
+
+/* For a single stream. Several are read fastest when left to the processor's own prefetcher. */
+SPECIALISED void prefetch_weights(const char *weights, size_t bytes) {
+    UNROLLED
+    for (size_t line = 0; line < bytes; line += LINE_BYTES) {
+        prefetch(weights, PREFETCH_BYTES + line);
+    }
 }
 
 static inline float sum_lanes(__m256 values) {

@@ -14,13 +14,7 @@ static bool has_avx2(void) {
 }
 
 static const matrix_kernel *avx2_matrix_kernel_for(encoding kind) {
-    static const matrix_kernel *const kernels[ENCODING_COUNT] = {
-        [ENCODING_F32] = &avx2_floats,  [ENCODING_F16] = &avx2_floats,
-        [ENCODING_BF16] = &avx2_floats, [ENCODING_Q8_0] = &avx2_q8_0,
-        [ENCODING_Q4_0] = &avx2_q4_0,   [ENCODING_Q4_K] = &avx2_q4_k,
-        [ENCODING_Q6_K] = &avx2_q6_k,
-    };
-    return kernels[kind];
+    return encoding_describe(kind)->block_values == 1 ? &avx2_floats : avx2_kernel_for_codes(kind);
 }
 
 static const cpu_kernels avx2_kernels = {
