@@ -49,6 +49,8 @@ add_executable(plimsoll ${program_sources})
 target_include_directories(plimsoll SYSTEM PRIVATE ${curl_headers})
 target_link_libraries(plimsoll server edit nettle)
 
+include(cmake/cuda.cmake)
+
 if(PLIMSOLL_TESTS)
     enable_testing()
     add_subdirectory(tests)

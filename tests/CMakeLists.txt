@@ -21,3 +21,7 @@ endforeach()
 
 # The seal test preloads this into the server.
 add_library(call_counter MODULE preload/call_counter.c)
+
+if(TARGET plimsoll-cuda)
+    add_subdirectory(gpu)
+endif()

@@ -1,0 +1,41 @@
+# The CUDA back end: a module beside the library, built where there is an nvcc. It links only CUDA's
+# static runtime, and loads the driver and cuBLASLt when it needs them.
+option(PLIMSOLL_CUDA "Build the CUDA module if nvcc is found" ON)
+set(PLIMSOLL_CUDA_ARCHITECTURES "80-real;90" CACHE STRING
+    "Compute capabilities to build for, as for CMAKE_CUDA_ARCHITECTURES; the last keeps its PTX")
+
+if(NOT PLIMSOLL_CUDA)
+    return()
+endif()
+find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
+             PATH_SUFFIXES bin)
+if(NOT CMAKE_CUDA_COMPILER)
+    message(STATUS "No nvcc, so no CUDA module")
+    return()
+endif()
+execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc_banner)
+if(NOT nvcc_banner MATCHES "release ([0-9]+\\.[0-9]+)" OR CMAKE_MATCH_1 VERSION_LESS 12.4)
+    message(WARNING "The CUDA module needs CUDA 12.4 or newer, so it is left out")
+    return()
+endif()
+
+set(CMAKE_CUDA_ARCHITECTURES ${PLIMSOLL_CUDA_ARCHITECTURES})
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+enable_language(CUDA)
+find_package(CUDAToolkit REQUIRED)
+
+sources_of(cuda_sources backend/cuda)
+file(GLOB cuda_kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cuda/kernels/*.cu)
+add_library(plimsoll-cuda MODULE ${cuda_sources} ${cuda_kernels} src/format/encoding.c
+            src/program/placement.c)
+target_link_libraries(plimsoll-cuda PRIVATE foundation CUDA::toolkit)
+if(PLIMSOLL_WERROR)
+    target_compile_options(plimsoll-cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
+endif()
+# CUDA's runtime leaves callbacks with the driver, so the module must never be unloaded.
+target_link_options(plimsoll-cuda PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL
+                    LINKER:--no-undefined)
+# Where the module looks for cuBLASLt, besides the system's own places.
+set_target_properties(plimsoll-cuda PROPERTIES BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR}
+                      INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})

@@ -1,0 +1,137 @@
+/* The CUDA back end's state. Every function here but those that plan needs our context current. */
+#ifndef BACKEND_CUDA_DEVICE_H
+#define BACKEND_CUDA_DEVICE_H
+
+#include "backend/backend.h"
+#include "backend/cuda/blas.h"
+#include "backend/cuda/driver.h"
+#include "backend/cuda/kernels.h"
+
+enum {
+    BUCKETS_MAX = 80,
+    STORE_LANES = 8,
+    PINNED_RANGES_MAX = 5,
+};
+
+/* The graphs for steps of more rows than the bucket before has, up to `rows`. */
+typedef struct bucket {
+    uint32_t rows;
+    cudaGraphExec_t with_tiles;   /* the body, for any step */
+    cudaGraphExec_t singles_only; /* the body without prefill, where that is worth a graph */
+    cudaGraphExec_t head;
+} bucket;
+
+/* Weights pass through a part of the workspace on their way to their places. */
+typedef struct store_lane {
+    pthread_mutex_t lock;
+    cuda_queue queue;
+} store_lane;
+
+typedef struct cuda_device {
+    driver driver;
+    blas blas;
+    program *program;
+    step_limits limits;
+    uint32_t piece_target; /* pieces of attention that keep the card busy */
+
+    /* On the card, in one block. */
+    void *block;
+    char *slabs[SLAB_COUNT];
+    char *feed;
+    uint16_t *normed; /* operands that a matmul makes from its F32 input */
+    uint16_t *handed; /* operands that an operation writes for the matmul after it */
+    uint16_t *tile;   /* quantised weights as F16, for cuBLASLt */
+    char *workspace;
+    float *partials;
+    uint32_t *arrivals;
+    sampler *samplers;
+    uint16_t *seen;
+    float *adjusted_logits;
+    uint64_t tile_bytes;
+    uint64_t workspace_bytes;
+
+    /* On the host, and pinned. */
+    char *host_feed;
+    sampler *host_samplers;
+    uint16_t *host_seen;
+    step_result *host_results;
+    step_result *results; /* the same, as the card addresses it */
+    void *pinned[PINNED_RANGES_MAX];
+    uint32_t pinned_count;
+
+    uint64_t owned_bytes;
+    uint64_t device_allowance_bytes;
+    uint64_t host_allowance_bytes;
+    uint64_t resident_after_probe_bytes; /* what the driver added to the resident set */
+    uint64_t resident_at_open_bytes;
+
+    cuda_queue queue;
+    store_lane lanes[STORE_LANES];
+    bucket buckets[BUCKETS_MAX];
+    uint32_t bucket_count;
+} cuda_device;
+
+/* The rows that a graph is being captured for. */
+typedef struct cuda_pass {
+    cuda_device *device;
+    feed input;
+    cuda_batch batch;
+    bool has_tiles;
+    float handed_scale; /* what undoes the scaling of `device->handed` */
+} cuda_pass;
+
+static inline void *cuda_resolve(const cuda_device *self, address where) {
+    return self->slabs[where.slab] + where.offset;
+}
+
+static inline const float *cuda_vector(const cuda_device *self, const weight *vector) {
+    return vector != NULL ? cuda_resolve(self, vector->address) : NULL;
+}
+
+static inline cuda_norm cuda_norm_of(const cuda_device *self, norm settings) {
+    return (cuda_norm){cuda_vector(self, settings.weight), settings.epsilon};
+}
+
+static inline cuda_matrix cuda_matrix_of(const cuda_device *self, const weight *matrix) {
+    return (cuda_matrix){cuda_resolve(self, matrix->address), matrix->encoding, matrix->rows,
+                         matrix->columns};
+}
+
+static inline uint32_t cuda_operand_stride(uint32_t width) {
+    return (width + OPERAND_COLUMNS - 1) / OPERAND_COLUMNS * OPERAND_COLUMNS;
+}
+
+/* regions.c */
+uint64_t cuda_matrix_bytes(const void *device, const weight *matrix);
+void cuda_plan(cuda_device *self, const step_limits *limits, plan *regions);
+bool cuda_commit(cuda_device *self, const plan *regions, void *staging, uint64_t staging_bytes,
+                 plim_error *error);
+bool cuda_check_allowances(const cuda_device *self, plim_error *error);
+void cuda_release(cuda_device *self);
+
+/* store.c */
+uint64_t cuda_store_bytes(const program *code);
+bool cuda_store(cuda_device *self, uint32_t worker, const backend_chunk *chunk, plim_error *error);
+
+/* matmul.c */
+uint64_t cuda_matmul_tile_bytes(const operation *op, uint32_t rows);
+bool cuda_record_matmul(cuda_pass *pass, const operation *op, plim_error *error);
+cuda_operands cuda_hand_over(cuda_pass *pass, const activation *output, float scale);
+
+/* graphs.c */
+bool cuda_accepts(const program *code, plim_error *error);
+uint64_t cuda_plan_buckets(cuda_device *self);
+bool cuda_capture_graphs(cuda_device *self, plim_error *error);
+bool cuda_warm_graphs(cuda_device *self, plim_error *error);
+void cuda_destroy_graphs(cuda_device *self);
+
+/* run.c */
+uint32_t cuda_piece_capacity(const cuda_device *self, uint32_t rows);
+uint32_t cuda_partial_capacity(const cuda_device *self);
+feed cuda_feed_at(const cuda_device *self, char *start, uint32_t rows);
+uint64_t cuda_feed_bytes(const cuda_device *self);
+bool cuda_bind_sampler(cuda_device *self, uint32_t slot, const sampler *settings,
+                       const uint16_t *seen, plim_error *error);
+bool cuda_run(cuda_device *self, const step *work, plim_error *error);
+
+#endif

@@ -1,0 +1,231 @@
+#include "backend/cuda/driver.h"
+
+#include <dlfcn.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/math.h"
+
+enum {
+    CAPABILITY_LEAST = 80,
+    PROCESSES_MAX = 256,
+};
+
+/* NVML's header is not in every toolkit. These are its nvmlMemory_t and nvmlProcessInfo_v2_t. */
+struct nvml_memory {
+    unsigned long long total_bytes;
+    unsigned long long free_bytes;
+    unsigned long long used_bytes;
+};
+
+struct nvml_process {
+    unsigned id;
+    unsigned long long used_bytes; /* all ones if unknown */
+    unsigned instances[2];
+};
+
+void *library_open(const char *name, int flags, const library_symbol *symbols, size_t count,
+                   plim_error *error) {
+    void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL | flags);
+    if (library == NULL) {
+        error_describe(error, PLIM_ERROR_DEVICE, "", "%s", dlerror());
+        return NULL;
+    }
+    for (size_t i = 0; i < count; i++) {
+        void *function = dlsym(library, symbols[i].name);
+        if (function == NULL) {
+            error_describe(error, PLIM_ERROR_DEVICE, "", "%s has no %s", name, symbols[i].name);
+            dlclose(library);
+            return NULL;
+        }
+        memcpy(symbols[i].pointer, (const void *)&function, sizeof function);
+    }
+    return library;
+}
+
+static bool check(const driver *self, CUresult result, const char *doing, plim_error *error) {
+    if (result == CUDA_SUCCESS) {
+        return true;
+    }
+    const char *text = NULL;
+    (void)self->describe_error(result, &text);
+    return error_set(error,
+                     result == CUDA_ERROR_OUT_OF_MEMORY ? PLIM_ERROR_MEMORY : PLIM_ERROR_DEVICE,
+                     "CUDA failed while %s: %s", doing, text != NULL ? text : "unknown error");
+}
+
+bool cuda_check(cudaError_t result, const char *doing, plim_error *error) {
+    return result == cudaSuccess ||
+           error_set(error,
+                     result == cudaErrorMemoryAllocation ? PLIM_ERROR_MEMORY : PLIM_ERROR_DEVICE,
+                     "CUDA failed while %s: %s", doing, cudaGetErrorString(result));
+}
+
+/* ---- Finding a card ---- */
+
+static bool load_driver(driver *self, plim_error *error) {
+    const library_symbol symbols[] = {
+        {"cuInit", (void *)&self->init},
+        {"cuDriverGetVersion", (void *)&self->get_version},
+        {"cuGetErrorString", (void *)&self->describe_error},
+        {"cuDeviceGetCount", (void *)&self->count_cards},
+        {"cuDeviceGet", (void *)&self->get_card},
+        {"cuDeviceGetName", (void *)&self->get_name},
+        {"cuDeviceGetPCIBusId", (void *)&self->get_bus_id},
+        {"cuDeviceGetAttribute", (void *)&self->get_attribute},
+        {"cuCtxCreate_v2", (void *)&self->create_context},
+        {"cuCtxDestroy_v2", (void *)&self->destroy_context},
+        {"cuCtxPushCurrent_v2", (void *)&self->push_context},
+        {"cuCtxPopCurrent_v2", (void *)&self->pop_context},
+    };
+    /* The driver starts threads that outlive every context, so it is never unloaded. */
+    self->cuda_library =
+        library_open("libcuda.so.1", RTLD_NODELETE, symbols, COUNT_OF(symbols), error);
+    if (self->cuda_library == NULL) {
+        return error_wrap(error, "there is no NVIDIA driver");
+    }
+    int version = 0;
+    if (!check(self, self->init(0), "looking for a GPU", error) ||
+        !check(self, self->get_version(&version), "looking for a GPU", error)) {
+        return false;
+    }
+    return version / 1000 >= CUDART_VERSION / 1000 ||
+           error_set(error, PLIM_ERROR_DEVICE,
+                     "the NVIDIA driver is for CUDA %d.%d, and this build needs one for CUDA %d",
+                     version / 1000, version % 1000 / 10, CUDART_VERSION / 1000);
+}
+
+static uint32_t attribute(const driver *self, CUdevice_attribute which) {
+    int value = 0;
+    (void)self->get_attribute(&value, which, self->card);
+    return (uint32_t)value;
+}
+
+static bool describe_card(driver *self, int ordinal, plim_error *error) {
+    const char *doing = "describing the GPU";
+    int count = 0;
+    if (!check(self, self->count_cards(&count), doing, error)) {
+        return false;
+    }
+    if (ordinal >= count) {
+        return error_set(error, PLIM_ERROR_DEVICE, "there is no cuda:%d; the driver shows %d GPU%s",
+                         ordinal, count, count == 1 ? "" : "s");
+    }
+    if (!check(self, self->get_card(&self->card, ordinal), doing, error) ||
+        !check(self, self->get_name(self->name, sizeof self->name, self->card), doing, error)) {
+        return false;
+    }
+    self->capability = 10 * attribute(self, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                       attribute(self, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    self->multiprocessors = attribute(self, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    self->resident_threads =
+        self->multiprocessors * attribute(self, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
+    return self->capability >= CAPABILITY_LEAST ||
+           error_set(error, PLIM_ERROR_DEVICE,
+                     "the %s has compute capability %u.%u, and 8.0 is the least", self->name,
+                     self->capability / 10, self->capability % 10);
+}
+
+/* NVML numbers cards in its own way, so ours is found by its place on the bus. */
+static bool read_memory(driver *self, plim_error *error) {
+    const library_symbol symbols[] = {
+        {"nvmlInit_v2", (void *)&self->nvml_init},
+        {"nvmlShutdown", (void *)&self->nvml_shut_down},
+        {"nvmlDeviceGetHandleByPciBusId_v2", (void *)&self->nvml_get_card},
+        {"nvmlDeviceGetMemoryInfo", (void *)&self->nvml_get_memory},
+        {"nvmlDeviceGetComputeRunningProcesses_v3", (void *)&self->nvml_get_processes},
+    };
+    self->nvml_library =
+        library_open("libnvidia-ml.so.1", RTLD_NODELETE, symbols, COUNT_OF(symbols), error);
+    if (self->nvml_library == NULL) {
+        return error_wrap(error, "the NVIDIA driver's management library is missing");
+    }
+    char bus_id[32];
+    if (!check(self, self->get_bus_id(bus_id, sizeof bus_id, self->card), "describing the GPU",
+               error)) {
+        return false;
+    }
+    nvml_memory memory = {0};
+    int status = self->nvml_init();
+    self->has_nvml = status == 0;
+    status = status != 0 ? status : self->nvml_get_card(bus_id, &self->nvml_card);
+    status = status != 0 ? status : self->nvml_get_memory(self->nvml_card, &memory);
+    self->total_bytes = memory.total_bytes;
+    self->free_bytes = memory.free_bytes;
+    return status == 0 ||
+           error_set(error, PLIM_ERROR_DEVICE,
+                     "NVML cannot tell how much memory the %s has (error %d)", self->name, status);
+}
+
+bool driver_find_card(driver *self, int ordinal, plim_error *error) {
+    return load_driver(self, error) && describe_card(self, ordinal, error) &&
+           read_memory(self, error);
+}
+
+/* ---- Measuring ---- */
+
+static uint64_t free_bytes_now(const driver *self) {
+    nvml_memory memory = {0};
+    (void)self->nvml_get_memory(self->nvml_card, &memory);
+    return memory.free_bytes;
+}
+
+/* 0 if the driver does not list this process. */
+static uint64_t process_bytes_now(const driver *self) {
+    nvml_process processes[PROCESSES_MAX];
+    unsigned count = PROCESSES_MAX;
+    if (self->nvml_get_processes(self->nvml_card, &count, processes) != 0) {
+        return 0;
+    }
+    for (unsigned i = 0; i < count; i++) {
+        if (processes[i].id == (unsigned)getpid() && processes[i].used_bytes != ~0ULL) {
+            return processes[i].used_bytes;
+        }
+    }
+    return 0;
+}
+
+uint64_t driver_measure(const driver *self) {
+    uint64_t process_bytes = process_bytes_now(self);
+    return process_bytes != 0 ? size_subtract(process_bytes, self->process_bytes_before)
+                              : size_subtract(self->free_bytes_before, free_bytes_now(self));
+}
+
+/* ---- The context ---- */
+
+bool driver_create_context(driver *self, plim_error *error) {
+    self->process_bytes_before = process_bytes_now(self);
+    self->free_bytes_before = free_bytes_now(self);
+    if (!check(self, self->create_context(&self->context, 0, self->card), "making a context",
+               error)) {
+        self->context = NULL;
+        return false;
+    }
+    driver_leave(self);
+    return true;
+}
+
+bool driver_enter(const driver *self, plim_error *error) {
+    return check(self, self->push_context(self->context), "entering its context", error);
+}
+
+void driver_leave(const driver *self) {
+    CUcontext left;
+    (void)self->pop_context(&left);
+}
+
+void driver_close(driver *self) {
+    if (self->context != NULL) {
+        (void)self->destroy_context(self->context);
+    }
+    if (self->has_nvml) {
+        (void)self->nvml_shut_down();
+    }
+    if (self->nvml_library != NULL) {
+        dlclose(self->nvml_library);
+    }
+    if (self->cuda_library != NULL) {
+        dlclose(self->cuda_library);
+    }
+    *self = (driver){0};
+}

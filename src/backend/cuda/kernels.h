@@ -1,0 +1,174 @@
+/* What the host's C code may launch. Each function puts one kernel on a queue, and a failure shows
+ * in cudaGetLastError. Pointers are the device's, and a `uint16_t` is an F16.
+ *
+ * Tensor cores multiply F16 by F16 and sum in F32. A matmul's input rows in that form are called
+ * operands. Their buffers only ever hold finite values, and matrices are padded with zeros, so
+ * kernels read whole units and never check for the end of a row. */
+#ifndef BACKEND_CUDA_KERNELS_H
+#define BACKEND_CUDA_KERNELS_H
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "backend/cuda/feed.h"
+#include "format/encoding.h"
+#include "program/sampler.h"
+
+enum {
+    PANEL_ROWS = 16,       /* matrices are stored in panels of this many rows */
+    OPERAND_COLUMNS = 256, /* rows of operands are padded to a multiple of this */
+    MULTIPLY_ROWS_MAX = 64,
+    ATTENTION_WIDTH_MAX = 256,
+    PARTIAL_EXTRA_FLOATS = 4, /* what follows a head's sums in `partials` */
+};
+
+/* SwiGLU's output is the one operand that nothing bounds. It is stored divided by this, which
+ * moves the point where it saturates from 65,504 to a million. */
+#define SWIGLU_HEADROOM 16.0F
+
+typedef struct cuda_queue {
+    cudaStream_t stream;
+    uint32_t multiprocessors;
+    bool can_overlap;  /* a kernel may start before the last one ends */
+    bool follows_ours; /* the last thing queued was one of these kernels */
+} cuda_queue;
+
+/* Whether the code that the driver chose for this card was built with dependent launch. */
+bool cuda_kernels_can_overlap(void);
+
+/* The rows that a kernel covers. */
+typedef struct cuda_batch {
+    const uint32_t *count;
+    uint32_t capacity; /* known at launch, and at least `*count` */
+} cuda_batch;
+
+/* ---- Weights ---- */
+
+typedef struct cuda_matrix {
+    char *data;
+    encoding kind; /* in the file; every unquantised kind is F16 here */
+    uint32_t rows;
+    uint32_t columns;
+} cuda_matrix;
+
+uint32_t cuda_padded_columns(encoding kind, uint32_t columns);
+uint64_t cuda_panel_bytes(encoding kind, uint32_t columns);
+
+/* Fills a zeroed matrix from rows in the file's encoding. */
+void cuda_pack(cuda_queue *queue, cuda_matrix matrix, const void *rows, uint64_t row_bytes);
+
+/* Writes whole panels as F16 [row][padded column]. */
+void cuda_unpack(cuda_queue *queue, cuda_matrix matrix, uint16_t *tile);
+
+void cuda_embed(cuda_queue *queue, cuda_batch batch, cuda_matrix table, const feed_row *rows,
+                float *output);
+
+/* ---- Matmuls ---- */
+
+typedef struct cuda_norm {
+    const float *gains; /* NULL for no norm */
+    float epsilon;
+} cuda_norm;
+
+typedef struct cuda_operands {
+    uint16_t *values;
+    uint32_t stride;
+} cuda_operands;
+
+typedef enum product_use {
+    PRODUCT_STORE,  /* F32 */
+    PRODUCT_ADD,    /* F32 */
+    PRODUCT_SWIGLU, /* operands, from two matrices of one shape and encoding */
+} product_use;
+
+typedef struct cuda_product {
+    cuda_batch batch;
+    cuda_matrix matrix;
+    const float *bias; /* or NULL */
+    const char *up_data;
+    const float *up_bias;
+
+    const float *unnormed; /* if not NULL, the input is this with `norm`, and not `operands` */
+    cuda_norm norm;
+    cuda_operands operands;
+    float scale;
+
+    product_use use;
+    void *output;
+    uint32_t output_stride;
+} cuda_product;
+
+/* Whether cuda_multiply takes `unnormed` at this size. */
+bool cuda_multiply_can_norm(uint32_t rows, uint32_t columns);
+
+/* For up to MULTIPLY_ROWS_MAX rows. Reads each weight once, and decodes it in registers. */
+void cuda_multiply(cuda_queue *queue, const cuda_product *job);
+
+void cuda_narrow(cuda_queue *queue, cuda_batch batch, const float *input, uint32_t width,
+                 cuda_norm norm, cuda_operands output);
+
+void cuda_add_bias(cuda_queue *queue, cuda_batch batch, const float *bias, uint32_t width,
+                   float *output, uint32_t output_stride);
+
+/* `products` is [row][gate, up][width]. Either bias may be NULL. */
+void cuda_swiglu(cuda_queue *queue, cuda_batch batch, const uint16_t *products, uint32_t width,
+                 const float *gate_bias, const float *up_bias, cuda_operands output);
+
+/* ---- Attention ---- */
+
+void cuda_angles(cuda_queue *queue, cuda_batch batch, const feed_row *rows,
+                 const float *frequencies, uint32_t count, float scale, float *output);
+
+typedef struct cuda_attention {
+    feed input;
+    uint32_t row_capacity;
+    uint32_t piece_capacity;
+    float *projected; /* [row][query, key and value heads][width] */
+    const float *angles;
+    uint16_t *cache; /* [page][KV head][keys, values][PAGE_TOKENS][width] */
+    uint32_t heads;
+    uint32_t kv_heads;
+    uint32_t width;
+    uint32_t window;
+    float scale;
+    cuda_norm query_norm;
+    cuda_norm key_norm;
+    float *partials;    /* [partial][head][width + PARTIAL_EXTRA_FLOATS] */
+    uint32_t *arrivals; /* [partial][head], zero between kernels */
+    cuda_operands output;
+} cuda_attention;
+
+/* OPERATION_ROTATE for the rows in tiles. Each query is left as F16 at the start of its place. */
+void cuda_rotate_tiles(cuda_queue *queue, const cuda_attention *job);
+
+void cuda_attend_tiles(cuda_queue *queue, const cuda_attention *job);
+
+/* Both OPERATION_ROTATE and OPERATION_ATTEND for the single rows. */
+void cuda_attend_singles(cuda_queue *queue, const cuda_attention *job);
+
+/* ---- The head ---- */
+
+void cuda_gather(cuda_queue *queue, cuda_batch batch, const feed_output *outputs,
+                 const float *input, uint32_t width, float *output);
+
+typedef struct cuda_sampling {
+    cuda_batch batch;
+    const feed_output *outputs;
+    const float *logits;
+    uint32_t vocabulary;
+    const sampler *samplers; /* [slot] */
+    uint16_t *seen;          /* [slot][vocabulary] */
+    float *adjusted;         /* scratch, shaped as `logits` */
+    step_result *results;
+} cuda_sampling;
+
+void cuda_sample(cuda_queue *queue, const cuda_sampling *job);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,250 @@
+/* Attention for decoding, whose speed is that at which the cache can be read.
+ *
+ * A block takes one piece of a row's positions, for up to 16 query heads that share a KV head, so
+ * the cache is read once. Its warps take pages in turn, each through two buffers of its own, and
+ * then merge their sums. If the row has several pieces, the block that finishes last merges those.
+ * Blocks rotate their own queries, and that of the last piece stores the row's key and value. */
+#include "backend/cuda/kernels/attention.cuh"
+
+namespace {
+
+/* Four columns of one head's attention over some of the positions. */
+struct partial {
+    float4 sums = {};
+    float highest = NO_SCORE;
+    float total = 0;
+
+    DEVICE_INLINE void merge(float4 other_sums, float2 other_highest_and_total) {
+        float best = fmaxf(highest, other_highest_and_total.x);
+        float own = power_of_two(highest - best);
+        float other = power_of_two(other_highest_and_total.x - best);
+        sums = {sums.x * own + other_sums.x * other, sums.y * own + other_sums.y * other,
+                sums.z * own + other_sums.z * other, sums.w * own + other_sums.w * other};
+        total = total * own + other_highest_and_total.y * other;
+        highest = best;
+    }
+};
+
+template <int WIDTH>
+struct workspace {
+    static constexpr int WARPS = WIDTH <= 128 ? 4 : 2;
+    static constexpr int THREADS = WARPS * WARP_LANES;
+
+    shared_row<WIDTH> queries[WARP_QUERIES];
+    union {
+        shared_row<WIDTH> pages[2][2][PAGE_TOKENS]; /* [turn][side] */
+        float sums[WARP_QUERIES][WIDTH + PARTIAL_EXTRA_FLOATS];
+    } warps[WARPS];
+};
+
+struct task {
+    feed_piece piece;
+    uint32_t kv_head;
+    uint32_t first_head;
+    uint32_t head_count;
+};
+
+__host__ __device__ uint32_t tasks_per_kv_head(const cuda_attention &job) {
+    return count_of_parts(job.heads / job.kv_heads, WARP_QUERIES);
+}
+
+DEVICE_INLINE task find_task(const cuda_attention &job, uint32_t piece) {
+    uint32_t group = job.heads / job.kv_heads;
+    uint32_t kv_head = blockIdx.x / tasks_per_kv_head(job);
+    uint32_t skipped = blockIdx.x % tasks_per_kv_head(job) * WARP_QUERIES;
+    return {job.input.pieces[piece], kv_head, kv_head * group + skipped,
+            min(group - skipped, (uint32_t)WARP_QUERIES)};
+}
+
+template <int WIDTH>
+DEVICE_INLINE void rotate_row(const cuda_attention &job, const task &work,
+                              workspace<WIDTH> &shared) {
+    bool stores = work.piece.index == work.piece.count - 1;
+    for (uint32_t i = threadIdx.x / WARP_LANES; i < work.head_count + (stores ? 2 : 0);
+         i += workspace<WIDTH>::WARPS) {
+        uint32_t side = i - work.head_count;
+        bool is_query = i < work.head_count;
+        rotate_head<WIDTH>(job, work.piece.row,
+                           is_query ? work.first_head + i
+                                    : job.heads + side * job.kv_heads + work.kv_head,
+                           is_query ? shared.queries[i]
+                                    : cached_token(job, work.piece.source, work.kv_head, side));
+    }
+    __syncthreads();
+}
+
+/* Leaves each warp's sums in shared memory, followed by their highest score and total. */
+template <int WIDTH>
+DEVICE_INLINE void attend_piece(const cuda_attention &job, const task &work,
+                                workspace<WIDTH> &shared) {
+    constexpr int WARPS = workspace<WIDTH>::WARPS;
+    const feed_row &source = work.piece.source;
+    visible_range range = {first_visible(job, source.position), source.position};
+    uint32_t newest_page = range.last / PAGE_TOKENS;
+    uint32_t oldest_page = range.first / PAGE_TOKENS;
+    uint32_t page_count = newest_page + 1 - oldest_page;
+    uint32_t warp = threadIdx.x / WARP_LANES;
+    uint32_t start = oldest_page + page_count * work.piece.index / work.piece.count + warp;
+    uint32_t end = oldest_page + page_count * (work.piece.index + 1) / work.piece.count;
+
+    auto &own = shared.warps[warp];
+    auto fetch = [&](uint32_t page, uint32_t turn) {
+        for (uint32_t side = 0; side < 2 && page < end; side++) {
+            fetch_page<WIDTH>(job, source, page, work.kv_head, side, own.pages[turn][side]);
+        }
+    };
+    /* Only the newest page changes in this step, so the others need not wait. */
+    for (uint32_t turn = 0; turn < 2 && start + turn * WARPS < newest_page; turn++) {
+        fetch(start + turn * WARPS, turn);
+    }
+    await_inputs();
+    rotate_row(job, work, shared);
+    for (uint32_t turn = 0; turn < 2; turn++) {
+        if (start + turn * WARPS == newest_page) {
+            fetch(newest_page, turn);
+        }
+        commit_copies();
+    }
+
+    uint32_t lower = threadIdx.x % WARP_LANES / 4;
+    running_attention<WIDTH> state;
+    state.load_queries(shared.queries[min(lower, work.head_count - 1)],
+                       shared.queries[min(lower + 8, work.head_count - 1)], job.width);
+    for (uint32_t page = start, turn = 0; page < end; page += WARPS, turn ^= 1) {
+        await_copies<1>();
+        __syncwarp();
+        state.template take<PAGE_TOKENS>(own.pages[turn][0], own.pages[turn][1], page * PAGE_TOKENS,
+                                         {range, range}, true, job.scale);
+        __syncwarp();
+        fetch(page + 2 * WARPS, turn);
+        commit_copies();
+    }
+
+    state.add_up_totals();
+#pragma unroll
+    for (int upper = 0; upper < 2; upper++) {
+        float *sums = own.sums[lower + 8 * upper];
+        if (lower + 8 * upper >= work.head_count) {
+            continue;
+        }
+#pragma unroll
+        for (int i = 0; i < WIDTH / 8; i++) {
+            *(float2 *)(sums + 8 * i + threadIdx.x % 4 * 2) = {state.sums[i][2 * upper],
+                                                               state.sums[i][2 * upper + 1]};
+        }
+        if (threadIdx.x % 4 == 0) {
+            *(float2 *)(sums + WIDTH) = {state.highest[upper], state.totals[upper]};
+        }
+    }
+    __syncthreads();
+}
+
+/* Shares out the task's heads, four columns to a call. */
+template <typename function>
+DEVICE_INLINE void for_each_quad(const cuda_attention &job, const task &work, function use) {
+    for (uint32_t i = threadIdx.x * 4; i < work.head_count * job.width; i += blockDim.x * 4) {
+        use(i / job.width, i % job.width);
+    }
+}
+
+DEVICE_INLINE float *stored_partial(const cuda_attention &job, const task &work, uint32_t piece,
+                                    uint32_t head) {
+    size_t index = (size_t)(work.piece.first_partial + piece) * job.heads + work.first_head + head;
+    return job.partials + index * (job.width + PARTIAL_EXTRA_FLOATS);
+}
+
+DEVICE_INLINE void write_output(const cuda_attention &job, const task &work, uint32_t head,
+                                uint32_t column, const partial &whole) {
+    float scale = 1 / whole.total;
+    uint16_t *output = job.output.values + (size_t)work.piece.row * job.output.stride +
+                       (work.first_head + head) * job.width + column;
+    *(uint2 *)output = {narrow_pair(whole.sums.x * scale, whole.sums.y * scale),
+                        narrow_pair(whole.sums.z * scale, whole.sums.w * scale)};
+}
+
+template <int WIDTH>
+DEVICE_INLINE void merge_warps(const cuda_attention &job, const task &work,
+                               const workspace<WIDTH> &shared) {
+    for_each_quad(job, work, [&](uint32_t head, uint32_t column) {
+        partial merged;
+        for (const auto &warp : shared.warps) {
+            merged.merge(*(const float4 *)&warp.sums[head][column],
+                         *(const float2 *)&warp.sums[head][WIDTH]);
+        }
+        if (work.piece.count == 1) {
+            write_output(job, work, head, column, merged);
+            return;
+        }
+        float *stored = stored_partial(job, work, work.piece.index, head);
+        *(float4 *)(stored + column) = merged.sums;
+        if (column == 0) {
+            *(float2 *)(stored + job.width) = {merged.highest, merged.total};
+        }
+    });
+}
+
+DEVICE_INLINE bool is_last_to_arrive(const cuda_attention &job, const task &work) {
+    uint32_t *arrivals = job.arrivals + work.piece.first_partial * job.heads + work.first_head;
+    bool is_last = false;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        __threadfence();
+        is_last = atomicInc(arrivals, work.piece.count - 1) == work.piece.count - 1;
+        __threadfence();
+    }
+    return __syncthreads_or(is_last);
+}
+
+DEVICE_INLINE void merge_pieces(const cuda_attention &job, const task &work) {
+    constexpr int AT_ONCE = 12; /* loads in flight for each thread */
+    for_each_quad(job, work, [&](uint32_t head, uint32_t column) {
+        partial merged;
+        for (uint32_t first = 0; first < work.piece.count; first += AT_ONCE) {
+            float4 sums[AT_ONCE];
+            float2 weights[AT_ONCE];
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++) {
+                const float *stored =
+                    stored_partial(job, work, min(first + i, work.piece.count - 1), head);
+                sums[i] = __ldcg((const float4 *)(stored + column));
+                weights[i] = __ldcg((const float2 *)(stored + job.width));
+            }
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++) {
+                merged.merge(sums[i],
+                             first + i < work.piece.count ? weights[i] : float2{-INFINITY, 0});
+            }
+        }
+        write_output(job, work, head, column, merged);
+    });
+}
+
+template <int WIDTH>
+__global__ void __launch_bounds__(workspace<WIDTH>::THREADS)
+    attend(const __grid_constant__ cuda_attention job) {
+    extern __shared__ uint4 memory[];
+    workspace<WIDTH> &shared = *(workspace<WIDTH> *)memory;
+    if (blockIdx.y >= job.input.counts->pieces) {
+        /* One block at least must wait, or the next kernel would not wait for the previous. */
+        if (blockIdx.y == 0) {
+            await_inputs();
+        }
+        return;
+    }
+    task work = find_task(job, blockIdx.y);
+    attend_piece(job, work, shared);
+    merge_warps(job, work, shared);
+    if (work.piece.count > 1 && is_last_to_arrive(job, work)) {
+        merge_pieces(job, work);
+    }
+}
+
+} // namespace
+
+void cuda_attend_singles(cuda_queue *queue, const cuda_attention *job) {
+    dim3 blocks(job->kv_heads * tasks_per_kv_head(*job), job->piece_capacity);
+    with_width(job->width, [&](auto width) {
+        using memory = workspace<width()>;
+        launch(queue, attend<width()>, {blocks, memory::THREADS, sizeof(memory)}, *job);
+    });
+}

@@ -1,0 +1,109 @@
+/* Moving matrices into their formats and out of them. */
+#include "backend/cuda/kernels/formats.cuh"
+
+namespace {
+
+constexpr int THREADS = 256;
+constexpr int WARPS = THREADS / WARP_LANES;
+
+template <typename format>
+__global__ void pack(cuda_matrix matrix, const char *rows, uint64_t row_bytes) {
+    uint32_t row = blockIdx.x;
+    uint32_t column = (blockIdx.y * THREADS + threadIdx.x) * LANE_COLUMNS;
+    uint32_t unit_count = count_of_parts(matrix.columns, format::COLUMNS);
+    char *panel = matrix.data + (size_t)(row / PANEL_ROWS) * unit_count * format::BYTES;
+    if (column < matrix.columns) {
+        format::pack({matrix, rows + row * row_bytes, panel, unit_count, row % PANEL_ROWS, column});
+    }
+}
+
+/* A warp for each unit. */
+template <typename format>
+__global__ void unpack(cuda_matrix matrix, uint16_t *tile) {
+    uint32_t lane = threadIdx.x % WARP_LANES;
+    uint32_t unit_count = count_of_parts(matrix.columns, format::COLUMNS);
+    uint32_t number = blockIdx.x * WARPS + threadIdx.x / WARP_LANES;
+    size_t panel = number / unit_count;
+    uint32_t index = number % unit_count;
+    if (panel * PANEL_ROWS >= matrix.rows) {
+        return;
+    }
+    format unit;
+    unit.load(matrix.data + panel * unit_count * format::BYTES, index, unit_count, lane);
+    await_inputs();
+#pragma unroll
+    for (int upper = 0; upper < 2; upper++) {
+        size_t row = panel * PANEL_ROWS + lane / 4 + 8 * upper;
+        uint16_t *start = tile + (row * unit_count + index) * format::COLUMNS;
+#pragma unroll
+        for (int group = 0; group < format::COLUMNS / GROUP_COLUMNS; group++) {
+            ((uint4 *)(start + group * GROUP_COLUMNS))[lane % 4] = unit.decode(group, upper);
+        }
+    }
+}
+
+/* A block for each row, and the four lanes that would hold the token's row for each unit. */
+template <typename format>
+__global__ void embed(cuda_batch batch, cuda_matrix table, const feed_row *rows, float *output) {
+    await_inputs();
+    if (blockIdx.x >= *batch.count) {
+        return;
+    }
+    uint32_t token = (uint32_t)rows[blockIdx.x].token;
+    uint32_t unit_count = count_of_parts(table.columns, format::COLUMNS);
+    const char *panel = table.data + (size_t)(token / PANEL_ROWS) * unit_count * format::BYTES;
+    float *row = output + (size_t)blockIdx.x * table.columns;
+    for (uint32_t index = threadIdx.x / 4; index < unit_count; index += THREADS / 4) {
+        format unit;
+        unit.load(panel, index, unit_count, token % 8 * 4 + threadIdx.x % 4);
+#pragma unroll
+        for (int group = 0; group < format::COLUMNS / GROUP_COLUMNS; group++) {
+            uint4 values = token % PANEL_ROWS < 8 ? unit.decode(group, 0) : unit.decode(group, 1);
+            uint32_t first =
+                index * format::COLUMNS + group * GROUP_COLUMNS + threadIdx.x % 4 * LANE_COLUMNS;
+#pragma unroll
+            for (int i = 0; i < LANE_COLUMNS; i++) {
+                if (first + i < table.columns) {
+                    row[first + i] = __low2float(both_of(as_halves(word_of(values, i / 2)), i % 2));
+                }
+            }
+        }
+    }
+}
+
+} // namespace
+
+uint32_t cuda_padded_columns(encoding kind, uint32_t columns) {
+    return with_format(
+        kind, [&](auto unit) { return count_of_parts(columns, unit.COLUMNS) * unit.COLUMNS; });
+}
+
+uint64_t cuda_panel_bytes(encoding kind, uint32_t columns) {
+    return with_format(kind, [&](auto unit) {
+        return (uint64_t)count_of_parts(columns, unit.COLUMNS) * unit.BYTES;
+    });
+}
+
+void cuda_pack(cuda_queue *queue, cuda_matrix matrix, const void *rows, uint64_t row_bytes) {
+    dim3 blocks(matrix.rows, count_of_parts(matrix.columns, THREADS * LANE_COLUMNS));
+    with_format(matrix.kind, [&](auto unit) {
+        pack<decltype(unit)>
+            <<<blocks, THREADS, 0, queue->stream>>>(matrix, (const char *)rows, row_bytes);
+    });
+}
+
+void cuda_unpack(cuda_queue *queue, cuda_matrix matrix, uint16_t *tile) {
+    with_format(matrix.kind, [&](auto unit) {
+        uint32_t units =
+            count_of_parts(matrix.rows, PANEL_ROWS) * count_of_parts(matrix.columns, unit.COLUMNS);
+        launch(queue, unpack<decltype(unit)>, {count_of_parts(units, WARPS), THREADS}, matrix,
+               tile);
+    });
+}
+
+void cuda_embed(cuda_queue *queue, cuda_batch batch, cuda_matrix table, const feed_row *rows,
+                float *output) {
+    with_format(table.kind, [&](auto unit) {
+        launch(queue, embed<decltype(unit)>, {batch.capacity, THREADS}, batch, table, rows, output);
+    });
+}

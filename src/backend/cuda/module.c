@@ -1,0 +1,120 @@
+/* The module's one export. Each call makes our context current, and leaves the thread as it was. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "backend/cuda/device.h"
+#include "base/math.h"
+#include "os/memory.h"
+
+static bool read_ordinal(const char *variant, int *ordinal, plim_error *error) {
+    size_t digits = strspn(variant, "0123456789");
+    if (variant[digits] != '\0' || digits > 4) {
+        return error_field(error, "device", "in 'cuda:%.40s', a GPU's number must follow the colon",
+                           variant);
+    }
+    *ordinal = (int)strtol(variant, NULL, 10);
+    return true;
+}
+
+static bool probe(void *state, const backend_setup *setup, backend_device *device,
+                  plim_error *error) {
+    cuda_device *self = state;
+    const driver *card = &self->driver;
+    self->program = setup->program;
+    uint64_t resident_bytes = os_resident_bytes();
+    int ordinal = 0;
+    if (!read_ordinal(setup->variant, &ordinal, error) ||
+        !driver_find_card(&self->driver, ordinal, error) || !cuda_accepts(self->program, error)) {
+        return false;
+    }
+    self->resident_after_probe_bytes = size_subtract(os_resident_bytes(), resident_bytes);
+    *device = (backend_device){
+        .plan_device = PLAN_ACCELERATOR,
+        .total_bytes = card->total_bytes,
+        .free_bytes = card->free_bytes,
+        /* Room for a desktop, or for another program's context. */
+        .reserve_bytes = MIN(MAX(card->total_bytes / 32, 512 * MIB), 2 * GIB),
+        .max_requests = card->total_bytes >= 32 * GIB ? 256 : 64,
+        /* Everyone who is decoding waits for a step, so a slower card gets shorter ones. */
+        .batch_tokens = card->multiprocessors >= 100 ? 2048 : 512,
+        .logit_rows = 128,
+    };
+    (void)snprintf(device->name, sizeof device->name, "cuda:%d", ordinal);
+    (void)snprintf(device->description, sizeof device->description, "%s, compute capability %u.%u",
+                   card->name, card->capability / 10, card->capability % 10);
+    return true;
+}
+
+static void plan_regions(void *state, const step_limits *limits, plan *regions) {
+    cuda_plan(state, limits, regions);
+}
+
+static bool leave(const cuda_device *self, bool succeeded) {
+    driver_leave(&self->driver);
+    return succeeded;
+}
+
+static bool open_device(void *state, const plan *regions, void *staging, uint64_t staging_bytes,
+                        plim_error *error) {
+    cuda_device *self = state;
+    self->resident_at_open_bytes = os_resident_bytes();
+    return driver_create_context(&self->driver, error) && driver_enter(&self->driver, error) &&
+           leave(self, cuda_commit(self, regions, staging, staging_bytes, error));
+}
+
+static bool store(void *state, uint32_t worker, const backend_chunk *chunk, plim_error *error) {
+    cuda_device *self = state;
+    return driver_enter(&self->driver, error) &&
+           leave(self, cuda_store(self, worker, chunk, error));
+}
+
+static bool warm(void *state, plim_error *error) {
+    cuda_device *self = state;
+    return driver_enter(&self->driver, error) &&
+           leave(self, cuda_capture_graphs(self, error) && cuda_warm_graphs(self, error)) &&
+           cuda_check_allowances(self, error);
+}
+
+static bool bind_sampler(void *state, uint32_t slot, const sampler *settings, const uint16_t *seen,
+                         plim_error *error) {
+    cuda_device *self = state;
+    return driver_enter(&self->driver, error) &&
+           leave(self, cuda_bind_sampler(self, slot, settings, seen, error));
+}
+
+static bool run(void *state, const step *work, plim_error *error) {
+    cuda_device *self = state;
+    return driver_enter(&self->driver, error) && leave(self, cuda_run(self, work, error));
+}
+
+static uint64_t measure(void *state) {
+    const cuda_device *self = state;
+    return driver_measure(&self->driver);
+}
+
+static void close_device(void *state) {
+    cuda_device *self = state;
+    plim_error ignored;
+    if (self->driver.context != NULL && driver_enter(&self->driver, &ignored)) {
+        (void)cudaDeviceSynchronize();
+        cuda_destroy_graphs(self);
+        blas_close(&self->blas);
+        cuda_release(self);
+        driver_leave(&self->driver);
+    }
+    driver_close(&self->driver);
+}
+
+__attribute__((visibility("default"))) const backend_api plim_backend = {
+    .version = PLIM_VERSION,
+    .state_bytes = sizeof(cuda_device),
+    .probe = probe,
+    .plan = plan_regions,
+    .open = open_device,
+    .store = store,
+    .warm = warm,
+    .bind_sampler = bind_sampler,
+    .run = run,
+    .measure = measure,
+    .close = close_device,
+};

@@ -1,0 +1,197 @@
+/* The back end's lines in the plan: naming them, committing them, and checking the allowances. */
+#include "backend/cuda/device.h"
+#include "base/assert.h"
+#include "base/math.h"
+#include "os/memory.h"
+#include "program/placement.h"
+
+/* The driver hands out memory in pages of this size. */
+#define DEVICE_PAGE_BYTES (2 * MIB)
+/* What NVIDIA recommends for cuBLASLt on Hopper and later. */
+#define BLAS_WORKSPACE_BYTES (32 * MIB)
+
+/* The allowances; docs/gpu.md has what was measured against them. A context keeps a stack for every
+ * thread that the card can hold, and graphs cost in proportion to the operations in them. */
+#define THREAD_STACK_BYTES KIB
+#define CONTEXT_DEVICE_BYTES (360 * MIB)
+#define CONTEXT_HOST_BYTES (480 * MIB)
+#define OPERATION_DEVICE_BYTES (10 * KIB)
+#define OPERATION_HOST_BYTES (48 * KIB)
+
+enum {
+    PIECE_TARGET_MAX = 64
+};
+
+/* ---- Planning ---- */
+
+uint64_t cuda_matrix_bytes(const void *device, const weight *matrix) {
+    (void)device;
+    return divide_up(matrix->rows, PANEL_ROWS) *
+           cuda_panel_bytes(matrix->encoding, matrix->columns);
+}
+
+/* The most that any operation needs. */
+typedef struct needs {
+    uint64_t normed_values;
+    uint64_t handed_values;
+    uint64_t tile_bytes;
+    uint64_t partial_floats;
+    uint32_t heads;
+    uint32_t kv_heads;
+} needs;
+
+static needs survey(const program *code, const step_limits *limits) {
+    needs most = {.kv_heads = 1};
+    for (const operation *op = code->operations; op < code->operations + code->operation_count;
+         op++) {
+        if (op->kind == OPERATION_MATMUL) {
+            uint32_t rows = op->input->in_head ? limits->logit_rows : limits->rows;
+            uint64_t *values = op->matmul.norm.weight ? &most.normed_values : &most.handed_values;
+            *values = MAX(*values, (uint64_t)rows * cuda_operand_stride(op->input->width));
+            most.tile_bytes = MAX(most.tile_bytes, cuda_matmul_tile_bytes(op, rows));
+        } else if (op->kind == OPERATION_ATTEND) {
+            const attention_fields *fields = &op->attention;
+            uint64_t head_floats = fields->cache->head_width + PARTIAL_EXTRA_FLOATS;
+            most.partial_floats = MAX(most.partial_floats, fields->heads * head_floats);
+            most.heads = MAX(most.heads, fields->heads);
+            most.kv_heads = MAX(most.kv_heads, fields->cache->kv_heads);
+        }
+    }
+    return most;
+}
+
+#define DEVICE_ARRAY(regions, name, array, count)                                                  \
+    plan_add(regions, name, PLAN_ACCELERATOR, (void *)&(array), count, sizeof *(array))
+
+static void plan_device(cuda_device *self, const needs *most, plan *regions) {
+    const step_limits *limits = &self->limits;
+    uint64_t vocabulary = self->program->vocabulary;
+    uint64_t partials = cuda_partial_capacity(self);
+    self->tile_bytes = most->tile_bytes;
+    self->workspace_bytes = MAX(BLAS_WORKSPACE_BYTES, cuda_store_bytes(self->program));
+    placement_plan(self->program, limits, cuda_matrix_bytes, self, regions, PLAN_ACCELERATOR,
+                   self->slabs);
+    DEVICE_ARRAY(regions, "compute.normed_inputs", self->normed, most->normed_values);
+    DEVICE_ARRAY(regions, "compute.matmul_inputs", self->handed, most->handed_values);
+    DEVICE_ARRAY(regions, "compute.weight_tile", self->tile, self->tile_bytes / sizeof(uint16_t));
+    DEVICE_ARRAY(regions, "compute.workspace", self->workspace, self->workspace_bytes);
+    DEVICE_ARRAY(regions, "compute.attention_sums", self->partials,
+                 partials * most->partial_floats);
+    DEVICE_ARRAY(regions, "compute.attention_counters", self->arrivals, partials * most->heads);
+    DEVICE_ARRAY(regions, "step.feed", self->feed, cuda_feed_bytes(self));
+    DEVICE_ARRAY(regions, "sampling.settings", self->samplers, limits->slots);
+    DEVICE_ARRAY(regions, "sampling.tokens_seen", self->seen, limits->slots * vocabulary);
+    DEVICE_ARRAY(regions, "sampling.adjusted_logits", self->adjusted_logits,
+                 limits->logit_rows * vocabulary);
+
+    uint64_t used_bytes = plan_block_bytes(regions, PLAN_ACCELERATOR);
+    self->owned_bytes = round_up(used_bytes, DEVICE_PAGE_BYTES);
+    plan_account(regions, "compute.page_rounding", PLAN_ACCELERATOR, PLIM_MEMORY_OWNED,
+                 self->owned_bytes - used_bytes);
+}
+
+static void plan_allowances(cuda_device *self, plan *regions) {
+    uint64_t operations = cuda_plan_buckets(self);
+    self->device_allowance_bytes = CONTEXT_DEVICE_BYTES +
+                                   self->driver.resident_threads * THREAD_STACK_BYTES +
+                                   operations * OPERATION_DEVICE_BYTES;
+    self->host_allowance_bytes = CONTEXT_HOST_BYTES + operations * OPERATION_HOST_BYTES;
+    plan_account(regions, "runtime.cuda_context", PLAN_ACCELERATOR, PLIM_MEMORY_RUNTIME,
+                 self->device_allowance_bytes);
+    plan_account(regions, "runtime.cuda_libraries", PLAN_HOST, PLIM_MEMORY_RUNTIME,
+                 self->host_allowance_bytes);
+}
+
+void cuda_plan(cuda_device *self, const step_limits *limits, plan *regions) {
+    needs most = survey(self->program, limits);
+    self->limits = *limits;
+    /* A piece takes a block for each KV head, and two such blocks fit on a multiprocessor. */
+    uint32_t pieces = 2 * self->driver.multiprocessors / most.kv_heads;
+    self->piece_target = MIN(MAX(pieces, 1), PIECE_TARGET_MAX);
+    plan_device(self, &most, regions);
+    PLAN_ARRAY(regions, "step.pinned_feed", self->host_feed, cuda_feed_bytes(self));
+    PLAN_ARRAY(regions, "step.pinned_results", self->host_results, limits->logit_rows);
+    PLAN_ARRAY(regions, "sampling.pinned_settings", self->host_samplers, limits->slots);
+    PLAN_ARRAY(regions, "sampling.pinned_tokens_seen", self->host_seen, self->program->vocabulary);
+    plan_allowances(self, regions);
+}
+
+/* ---- Committing ---- */
+
+static bool pin(cuda_device *self, void *memory, uint64_t bytes, plim_error *error) {
+    ASSERT(self->pinned_count < PINNED_RANGES_MAX);
+    if (!cuda_check(cudaHostRegister(memory, bytes, cudaHostRegisterMapped), "pinning host memory",
+                    error)) {
+        return false;
+    }
+    self->pinned[self->pinned_count++] = memory;
+    return true;
+}
+
+static bool pin_host_regions(cuda_device *self, plim_error *error) {
+    const step_limits *limits = &self->limits;
+    return pin(self, self->host_feed, cuda_feed_bytes(self), error) &&
+           pin(self, self->host_results, limits->logit_rows * sizeof(step_result), error) &&
+           pin(self, self->host_samplers, limits->slots * sizeof(sampler), error) &&
+           pin(self, self->host_seen, self->program->vocabulary * sizeof(uint16_t), error) &&
+           cuda_check(cudaHostGetDevicePointer((void **)&self->results, self->host_results, 0),
+                      "pinning host memory", error);
+}
+
+static bool open_queue(const cuda_device *self, cuda_queue *queue, plim_error *error) {
+    queue->multiprocessors = self->driver.multiprocessors;
+    queue->can_overlap = cuda_kernels_can_overlap();
+    return cuda_check(cudaStreamCreateWithFlags(&queue->stream, cudaStreamNonBlocking),
+                      "making a stream", error);
+}
+
+static bool open_queues(cuda_device *self, plim_error *error) {
+    for (store_lane *lane = self->lanes; lane < self->lanes + STORE_LANES; lane++) {
+        lane->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+        if (!open_queue(self, &lane->queue, error)) {
+            return false;
+        }
+    }
+    return open_queue(self, &self->queue, error);
+}
+
+bool cuda_commit(cuda_device *self, const plan *regions, void *staging, uint64_t staging_bytes,
+                 plim_error *error) {
+    if (!cuda_check(cudaMalloc(&self->block, self->owned_bytes), "taking the planned memory",
+                    error)) {
+        return error_wrap(error, "another program may have taken GPU memory since the plan");
+    }
+    plan_bind(regions, PLAN_ACCELERATOR, self->block);
+    /* Padding and counters must start as zeros. */
+    return open_queues(self, error) &&
+           cuda_check(cudaMemsetAsync(self->block, 0, self->owned_bytes, self->queue.stream),
+                      "clearing its memory", error) &&
+           pin(self, staging, staging_bytes, error) && pin_host_regions(self, error) &&
+           cuda_check(cudaStreamSynchronize(self->queue.stream), "clearing its memory", error);
+}
+
+/* Streams and the block go with the context. */
+void cuda_release(cuda_device *self) {
+    for (; self->pinned_count > 0; self->pinned_count--) {
+        (void)cudaHostUnregister(self->pinned[self->pinned_count - 1]);
+    }
+}
+
+/* ---- Checking ---- */
+
+static bool check_allowance(const char *where, uint64_t measured_bytes, uint64_t allowance_bytes,
+                            plim_error *error) {
+    return measured_bytes <= allowance_bytes ||
+           error_set(error, PLIM_ERROR_MEMORY,
+                     "CUDA's own memory on the %s came to %lu MiB, and the plan allows it %lu MiB",
+                     where, (unsigned long)divide_up(measured_bytes, MIB),
+                     (unsigned long)(allowance_bytes / MIB));
+}
+
+bool cuda_check_allowances(const cuda_device *self, plim_error *error) {
+    uint64_t device_bytes = size_subtract(driver_measure(&self->driver), self->owned_bytes);
+    uint64_t host_bytes = self->resident_after_probe_bytes +
+                          size_subtract(os_resident_bytes(), self->resident_at_open_bytes);
+    return check_allowance("GPU", device_bytes, self->device_allowance_bytes, error) &&
+           check_allowance("host", host_bytes, self->host_allowance_bytes, error);
+}

@@ -1,0 +1,189 @@
+/* Serving: a step becomes a feed, one upload and two graph launches. The sampler writes its results
+ * straight into pinned memory. */
+#include "backend/cuda/device.h"
+#include "base/math.h"
+
+/* Merging pieces takes about as long as attending to this many positions. */
+#define PIECE_POSITIONS_LEAST 256U
+
+/* ---- The feed's layout ---- */
+
+/* Pieces are at least a `piece_target`th of all positions, and each row's count rounds up. */
+uint32_t cuda_piece_capacity(const cuda_device *self, uint32_t rows) {
+    return MIN(rows, self->limits.slots) + self->piece_target - 1;
+}
+
+/* Only rows of several pieces have partial sums, and rounding up at most doubles their count. */
+uint32_t cuda_partial_capacity(const cuda_device *self) {
+    return 2 * self->piece_target;
+}
+
+typedef struct feed_offsets {
+    uint64_t outputs;
+    uint64_t rows;
+    uint64_t tiles;
+    uint64_t pieces;
+    uint64_t pages;
+} feed_offsets;
+
+/* The layout depends on the bucket, so that a small step is a small upload. */
+static feed_offsets lay_out(const cuda_device *self, uint32_t rows) {
+    uint64_t tiles = rows / FEED_TILE_ROWS + MIN(rows, self->limits.slots);
+    feed_offsets at = {.outputs = sizeof(feed_counts)};
+    at.rows = at.outputs + self->limits.logit_rows * sizeof(feed_output);
+    at.tiles = at.rows + rows * sizeof(feed_row);
+    at.pieces = at.tiles + tiles * sizeof(feed_tile);
+    at.pages = at.pieces + cuda_piece_capacity(self, rows) * sizeof(feed_piece);
+    return at;
+}
+
+feed cuda_feed_at(const cuda_device *self, char *start, uint32_t rows) {
+    feed_offsets at = lay_out(self, rows);
+    return (feed){
+        .counts = (void *)start,
+        .outputs = (void *)(start + at.outputs),
+        .rows = (void *)(start + at.rows),
+        .tiles = (void *)(start + at.tiles),
+        .pieces = (void *)(start + at.pieces),
+        .pages = (void *)(start + at.pages),
+    };
+}
+
+uint64_t cuda_feed_bytes(const cuda_device *self) {
+    const step_limits *limits = &self->limits;
+    uint64_t pages = limits->slots * divide_up(limits->context, PAGE_TOKENS);
+    return lay_out(self, limits->rows).pages + pages * sizeof(uint32_t);
+}
+
+/* ---- Filling it ---- */
+
+/* Returns how many pages were listed. */
+static uint32_t list_rows(const step *work, const feed *into) {
+    uint32_t listed = 0;
+    for (const step_span *span = work->spans; span < work->spans + work->span_count; span++) {
+        for (uint32_t row = span->first_row; row < span->first_row + span->row_count; row++) {
+            into->rows[row] = (feed_row){work->tokens[row], work->positions[row], listed};
+        }
+        uint32_t pages = (uint32_t)divide_up(span->first_position + span->row_count, PAGE_TOKENS);
+        memcpy(into->pages + listed,
+               work->page_tables + (size_t)span->slot * work->page_table_stride,
+               pages * sizeof(uint32_t));
+        listed += pages;
+        into->counts->single_rows += span->row_count == 1;
+    }
+    return listed;
+}
+
+/* Later tiles have more to attend to, so they are listed first. */
+static void list_tiles(const step *work, const feed *into) {
+    for (uint32_t i = into->counts->single_rows; i < work->span_count; i++) {
+        const step_span *span = &work->spans[i];
+        for (uint32_t left = span->row_count; left > 0;) {
+            uint32_t rows = MIN(left, FEED_TILE_ROWS);
+            left -= rows;
+            into->tiles[into->counts->tiles++] = (feed_tile){span->first_row + left, rows};
+        }
+    }
+}
+
+static void list_pieces(const cuda_device *self, const feed *into) {
+    feed_counts *counts = into->counts;
+    uint64_t positions = 0;
+    for (uint32_t row = 0; row < counts->single_rows; row++) {
+        positions += into->rows[row].position + 1;
+    }
+    uint64_t longest = MAX(divide_up(positions, self->piece_target), PIECE_POSITIONS_LEAST);
+    uint32_t partials = 0;
+    for (uint32_t row = 0; row < counts->single_rows; row++) {
+        uint32_t count = (uint32_t)divide_up(into->rows[row].position + 1, longest);
+        for (uint32_t i = 0; i < count; i++) {
+            into->pieces[counts->pieces++] = (feed_piece){into->rows[row], row, i, count, partials};
+        }
+        partials += count > 1 ? count : 0;
+    }
+}
+
+static void list_outputs(const cuda_device *self, const step *work, uint32_t first,
+                         const feed *into) {
+    into->counts->outputs = MIN(self->limits.logit_rows, work->output_count - first);
+    for (uint32_t i = 0; i < into->counts->outputs; i++) {
+        step_output output = work->outputs[first + i];
+        into->outputs[i] = (feed_output){output.row, work->slots[output.row],
+                                         work->positions[output.row], output.known};
+    }
+}
+
+/* ---- Running ---- */
+
+static const bucket *bucket_for(const cuda_device *self, uint32_t rows) {
+    const bucket *found = self->buckets;
+    while (found->rows < rows) {
+        found++;
+    }
+    return found;
+}
+
+static bool upload(const cuda_device *self, void *target, const void *pinned, size_t bytes,
+                   plim_error *error) {
+    return cuda_check(
+        cudaMemcpyAsync(target, pinned, bytes, cudaMemcpyHostToDevice, self->queue.stream),
+        "copying to the GPU", error);
+}
+
+static bool upload_feed(const cuda_device *self, const void *end, plim_error *error) {
+    return upload(self, self->feed, self->host_feed, (size_t)((const char *)end - self->host_feed),
+                  error);
+}
+
+static bool launch(const cuda_device *self, cudaGraphExec_t graph, plim_error *error) {
+    return cuda_check(cudaGraphLaunch(graph, self->queue.stream), "starting a step", error);
+}
+
+static bool finish(const cuda_device *self, plim_error *error) {
+    return cuda_check(cudaStreamSynchronize(self->queue.stream), "running a step", error);
+}
+
+bool cuda_run(cuda_device *self, const step *work, plim_error *error) {
+    const bucket *body = bucket_for(self, work->row_count);
+    feed input = cuda_feed_at(self, self->host_feed, body->rows);
+    *input.counts = (feed_counts){.rows = work->row_count};
+    uint32_t page_count = list_rows(work, &input);
+    list_tiles(work, &input);
+    list_pieces(self, &input);
+    list_outputs(self, work, 0, &input);
+    bool is_singles_only = input.counts->tiles == 0 && body->singles_only != NULL;
+    if (!upload_feed(self, input.pages + page_count, error) ||
+        !launch(self, is_singles_only ? body->singles_only : body->with_tiles, error)) {
+        return false;
+    }
+    for (uint32_t first = 0; first < work->output_count; first += input.counts->outputs) {
+        if (first > 0) {
+            list_outputs(self, work, first, &input);
+        }
+        uint32_t count = input.counts->outputs;
+        if ((first > 0 && !upload_feed(self, input.outputs + count, error)) ||
+            !launch(self, bucket_for(self, count)->head, error) || !finish(self, error)) {
+            return false;
+        }
+        memcpy(work->results + first, self->host_results, count * sizeof(step_result));
+    }
+    return work->output_count > 0 || finish(self, error);
+}
+
+bool cuda_bind_sampler(cuda_device *self, uint32_t slot, const sampler *settings,
+                       const uint16_t *seen, plim_error *error) {
+    size_t bytes = offsetof(sampler, biases) + settings->bias_count * sizeof *settings->biases;
+    memcpy(&self->host_samplers[slot], settings, bytes);
+    if (!upload(self, &self->samplers[slot], &self->host_samplers[slot], bytes, error)) {
+        return false;
+    }
+    if (seen == NULL) {
+        return true;
+    }
+    /* All slots share this staging, so the copy must end before the next call. */
+    size_t vocabulary = self->program->vocabulary;
+    memcpy(self->host_seen, seen, vocabulary * sizeof *seen);
+    return upload(self, self->seen + slot * vocabulary, self->host_seen, vocabulary * sizeof *seen,
+                  error) &&
+           finish(self, error);
+}

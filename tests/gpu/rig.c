@@ -1,0 +1,203 @@
+#include "rig.h"
+
+#include "../unit/unit.h"
+#include "base/half.h"
+#include "base/math.h"
+#include "format/blocks.h"
+#include "os/memory.h"
+
+enum {
+    THREADS = 8,
+    CHUNK_ROWS = 3 * BACKEND_STORE_ROWS,
+    STAGING_BYTES = 8 << 20,
+};
+
+/* ---- The model ---- */
+
+static const weight *add_weight(rig *self, weight shape, float mean, float spread) {
+    uint32_t index = self->model.program.weight_count++;
+    assert_true(index < RIG_WEIGHTS_MAX);
+    self->weights[index] = shape;
+    self->means[index] = mean;
+    self->spreads[index] = spread;
+    return &self->weights[index];
+}
+
+static const weight *add_vector(rig *self, uint32_t width, float mean, float spread) {
+    return add_weight(self, (weight){.rows = 1, .columns = width}, mean, spread);
+}
+
+/* Turns inputs of size 1 into outputs of size `gain`. */
+static const weight *add_matrix(rig *self, uint32_t rows, uint32_t columns, float gain) {
+    encoding kind = self->shape.encodings[self->matrix_count++ % self->shape.encoding_count];
+    assert_int_equal(columns % encoding_describe(kind)->block_values, 0);
+    weight shape = {.is_matrix = true, .encoding = kind, .rows = rows, .columns = columns};
+    return add_weight(self, shape, 0, gain / sqrtf((float)columns));
+}
+
+static matmul_part add_part(rig *self, uint32_t rows, uint32_t columns, float gain) {
+    matmul_part part = {add_matrix(self, rows, columns, gain), NULL};
+    part.bias = self->shape.has_biases ? add_vector(self, rows, 0, 0.3F) : NULL;
+    return part;
+}
+
+static norm add_norm(rig *self, uint32_t width) {
+    bool is_exact = self->shape.is_exact;
+    return (norm){add_vector(self, width, 1, is_exact ? 0 : 0.2F), is_exact ? 0 : 1e-5F};
+}
+
+static void add_layer(rig *self, layer *record, uint32_t window) {
+    const rig_shape *shape = &self->shape;
+    uint32_t query_width = shape->heads * shape->head_width;
+    uint32_t kv_width = shape->kv_heads * shape->head_width;
+    attention_layer *mixer = &record->attention;
+    *mixer = (attention_layer){.heads = shape->heads,
+                               .kv_heads = shape->kv_heads,
+                               .head_width = shape->head_width,
+                               .window = window};
+    mixer->input_norm = add_norm(self, shape->width);
+    /* Sharp enough that attention is no mere average, which would hide a misplaced key. */
+    mixer->query = add_part(self, query_width, shape->width, 2);
+    mixer->key = add_part(self, kv_width, shape->width, 1);
+    mixer->value = add_part(self, kv_width, shape->width, 1);
+    mixer->output = add_part(self, shape->width, query_width, 1);
+    if (shape->has_head_norms) {
+        mixer->query_norm = add_norm(self, shape->head_width);
+        mixer->key_norm = add_norm(self, shape->head_width);
+    }
+    float size = MAX(shape->hidden_size, 1);
+    feed_forward_layer *feed = &record->feed_forward;
+    feed->input_norm = add_norm(self, shape->width);
+    feed->gate = add_part(self, shape->hidden, shape->width, size);
+    feed->up = add_part(self, shape->hidden, shape->width, size);
+    feed->down = add_part(self, shape->width, shape->hidden, MAX(1 / (size * size), 1e-3F));
+}
+
+static void build_model(rig *self) {
+    const rig_shape *shape = &self->shape;
+    model *built = &self->model;
+    built->program.weights = self->weights;
+    built->layers = self->layers;
+    built->layer_count = shape->layers;
+    float gain = shape->is_tied ? RIG_LOGIT_SPREAD : sqrtf((float)shape->width);
+    built->embeddings = add_matrix(self, shape->vocabulary, shape->width, gain);
+    built->rotation = (angles_fields){add_vector(self, shape->head_width / 2, 0.1F, 0.05F), 1.1F};
+    for (uint32_t i = 0; i < shape->layers; i++) {
+        add_layer(self, &self->layers[i], i + 1 == shape->layers ? shape->window : 0);
+    }
+    built->output_norm = add_norm(self, shape->width);
+    built->output = shape->is_tied
+                        ? built->embeddings
+                        : add_matrix(self, shape->vocabulary, shape->width, RIG_LOGIT_SPREAD);
+    assert_true(model_build_program(built, &self->memory));
+}
+
+/* ---- Its weights ---- */
+
+/* Uniform, with a standard deviation of 1. */
+static float random_value(uint64_t *generator) {
+    return ((float)random_below(generator, 1 << 20) * 0x1p-19F - 1) * sqrtf(3);
+}
+
+/* A scale near `size`. */
+static uint16_t random_scale(uint64_t *generator, float size) {
+    return f16_from_float(size * (1 + 0.2F * random_value(generator)));
+}
+
+/* Gives each group an offset near its scale, as a quantiser does. Groups with large means would
+ * line up between embeddings and weights, and make outputs many times their stated size. */
+static void centre_q4_k(block_q4_k *block, uint16_t scale_f16) {
+    block->scale_f16 = scale_f16;
+    block->offset_scale_f16 = f16_from_float(7.5F * f16_to_float(scale_f16));
+    uint8_t *groups = block->groups;
+    for (int g = 0; g < 4; g++) {
+        groups[g + 4] = (uint8_t)(groups[g] ^ (groups[g + 4] & 3));
+        groups[g + 8] = (uint8_t)((groups[g + 8] & 15) * 0x11 ^ (groups[g + 8] & 0x30));
+    }
+}
+
+/* Quantised blocks are random bytes, under scales that give their values this `spread`. */
+static void fill_block(encoding kind, void *block, float value, float spread, uint64_t *generator) {
+    for (uint32_t i = 0; i < encoding_describe(kind)->block_bytes; i++) {
+        ((uint8_t *)block)[i] = (uint8_t)random_below(generator, 256);
+    }
+    if (kind == ENCODING_F32) {
+        *(float *)block = value;
+    } else if (kind == ENCODING_F16) {
+        *(uint16_t *)block = f16_from_float(value);
+    } else if (kind == ENCODING_BF16) {
+        *(uint16_t *)block = (uint16_t)(float_to_bits(value) >> 16);
+    } else if (kind == ENCODING_Q8_0) {
+        ((block_q8_0 *)block)->scale_f16 = random_scale(generator, spread / 74);
+    } else if (kind == ENCODING_Q4_0) {
+        float sign = random_below(generator, 2) == 0 ? -1 : 1;
+        ((block_q4_0 *)block)->scale_f16 = random_scale(generator, sign * spread / 4.6F);
+    } else if (kind == ENCODING_Q4_K) {
+        centre_q4_k(block, random_scale(generator, spread / 170));
+    } else {
+        ((block_q6_k *)block)->scale_f16 = random_scale(generator, spread / 1370);
+    }
+}
+
+static bool store_weight(rig *self, uint32_t index, plim_error *error) {
+    const weight *each = &self->weights[index];
+    const encoding_info *format = encoding_describe(each->encoding);
+    uint64_t generator = sampler_mix(index);
+    for (uint32_t row = 0; row < each->rows; row += CHUNK_ROWS) {
+        backend_chunk chunk = {each, row, MIN(CHUNK_ROWS, each->rows - row), self->staging};
+        uint64_t bytes = chunk.row_count * encoding_row_bytes(each->encoding, each->columns);
+        assert_true(bytes <= STAGING_BYTES);
+        for (char *block = self->staging; block < self->staging + bytes;
+             block += format->block_bytes) {
+            float value = self->means[index] + self->spreads[index] * random_value(&generator);
+            if (self->shape.is_exact) {
+                value =
+                    each == self->model.embeddings ? copysignf(1, value) : roundf(value * 64) / 64;
+            }
+            fill_block(each->encoding, block, value, self->spreads[index], &generator);
+        }
+        if (!self->device.api->store(self->device.state, 0, &chunk, error)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* ---- The device ---- */
+
+bool rig_attach(rig *self, const rig_shape *shape, const char *device, plim_error *error) {
+    memset(self, 0, sizeof *self);
+    self->shape = *shape;
+    assert_true(os_arena_open(&self->memory, MIB, error));
+    build_model(self);
+    backend_setup setup = {
+        .program = &self->model.program, .team = &self->team, .threads = THREADS};
+    return backend_attach(&self->device, device, &setup, error);
+}
+
+bool rig_start(rig *self, const step_limits *limits, plim_error *error) {
+    const backend_api *api = self->device.api;
+    void *state = self->device.state;
+    api->plan(state, limits, &self->plan);
+    PLAN_ARRAY(&self->plan, "test.stacks", self->stacks, THREADS * OS_STACK_BYTES);
+    PLAN_ARRAY(&self->plan, "test.staging", self->staging, STAGING_BYTES);
+    if (!plan_commit(&self->plan, error)) {
+        return false;
+    }
+    plan_touch(&self->plan, NULL, 0, 1);
+    bool succeeded =
+        workers_start(&self->team, THREADS, self->stacks, error) &&
+        (api->open == NULL || api->open(state, &self->plan, self->staging, STAGING_BYTES, error));
+    for (uint32_t i = 0; succeeded && i < self->model.program.weight_count; i++) {
+        succeeded = store_weight(self, i, error);
+    }
+    return succeeded && (api->warm == NULL || api->warm(state, error));
+}
+
+void rig_close(rig *self) {
+    workers_stop(&self->team);
+    backend_detach(&self->device);
+    plan_release(&self->plan);
+    os_arena_close(&self->memory);
+    memset(self, 0, sizeof *self);
+}

@@ -1,0 +1,61 @@
+/* A random model on one back end, driven through backend_api with no engine around it. Two rigs of
+ * one shape hold the same weights. */
+#ifndef TESTS_GPU_RIG_H
+#define TESTS_GPU_RIG_H
+
+#include "engine/engine.h"
+
+enum {
+    RIG_LAYERS_MAX = 2,
+    RIG_WEIGHTS_MAX = 64,
+    RIG_ENCODINGS_MAX = 7,
+};
+
+/* The standard deviation of a random model's logits. */
+#define RIG_LOGIT_SPREAD 2.0F
+
+typedef struct rig_shape {
+    const char *name;
+    uint32_t layers;
+    uint32_t width;
+    uint32_t hidden;
+    uint32_t heads;
+    uint32_t kv_heads;
+    uint32_t head_width;
+    uint32_t vocabulary;
+    uint32_t window; /* of the last layer */
+    bool has_biases;
+    bool has_head_norms;
+    bool is_tied;
+    float hidden_size; /* of gate and up, if not 1; `down` is then small */
+    /* Signs for embeddings and 64ths for weights. With no layers, logits are then exact. */
+    bool is_exact;
+    uint32_t encoding_count; /* matrices take these in turn */
+    encoding encodings[RIG_ENCODINGS_MAX];
+} rig_shape;
+
+typedef struct rig {
+    workers team;
+    rig_shape shape;
+    model model;
+    layer layers[RIG_LAYERS_MAX];
+    weight weights[RIG_WEIGHTS_MAX];
+    float spreads[RIG_WEIGHTS_MAX];
+    float means[RIG_WEIGHTS_MAX];
+    uint32_t matrix_count;
+    arena memory;
+    backend device;
+    plan plan;
+    char *stacks;
+    char *staging;
+} rig;
+
+/* Builds the model and probes the device. Close the rig whatever this returns. */
+bool rig_attach(rig *self, const rig_shape *shape, const char *device, plim_error *error);
+
+/* Plans, loads and warms. */
+bool rig_start(rig *self, const step_limits *limits, plim_error *error);
+
+void rig_close(rig *self);
+
+#endif

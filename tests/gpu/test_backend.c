@@ -1,0 +1,312 @@
+/* The CUDA back end against the portable CPU kernels, which define each operation: the same random
+ * model and the same steps on both. Arguments: a pattern for the tests' names, and the device. */
+#include <stdio.h>
+
+#include "../unit/unit.h"
+#include "base/math.h"
+#include "rig.h"
+
+enum {
+    SLOTS = 71,
+    ROWS = 333,
+    CONTEXT = 1100,
+    SLOT_PAGES = (CONTEXT + PAGE_TOKENS - 1) / PAGE_TOKENS,
+    PAGES = SLOTS * SLOT_PAGES,
+    EXIT_SKIPPED = 77,
+};
+
+static const step_limits limits = {ROWS, 67, SLOTS, CONTEXT, PAGES};
+
+typedef struct bench {
+    rig reference;
+    rig tested;
+    const char *device;
+    uint64_t generator;
+    uint32_t lengths[SLOTS];
+    uint32_t page_tables[PAGES];
+    step work;
+    plim_token tokens[ROWS];
+    uint32_t positions[ROWS];
+    uint32_t slots[ROWS];
+    step_span spans[SLOTS];
+    step_output outputs[ROWS];
+    step_result expected[ROWS];
+    step_result found[ROWS];
+    float worst_error;
+} bench;
+
+static bench the_bench;
+
+static void require(bool succeeded, const plim_error *error) {
+    if (!succeeded) {
+        fail_msg("%s", error->message);
+    }
+}
+
+static void open_bench(bench *self, const rig_shape *shape) {
+    plim_error error;
+    require(rig_attach(&self->reference, shape, "cpu:portable", &error) &&
+                rig_start(&self->reference, &limits, &error) &&
+                rig_attach(&self->tested, shape, self->device, &error) &&
+                rig_start(&self->tested, &limits, &error),
+            &error);
+    self->generator = 1;
+    self->worst_error = 0;
+    memset(self->lengths, 0, sizeof self->lengths);
+    for (uint32_t i = 0; i < PAGES; i++) {
+        uint32_t other = random_below(&self->generator, i + 1);
+        self->page_tables[i] = self->page_tables[other];
+        self->page_tables[other] = i;
+    }
+}
+
+static int close_bench(void **state) {
+    (void)state;
+    rig_close(&the_bench.reference);
+    rig_close(&the_bench.tested);
+    return 0;
+}
+
+static void bind_both(bench *self, uint32_t slot, const sampler *settings, const uint16_t *seen) {
+    const backend *devices[] = {&self->reference.device, &self->tested.device};
+    for (size_t i = 0; i < COUNT_OF(devices); i++) {
+        plim_error error;
+        require(devices[i]->api->bind_sampler(devices[i]->state, slot, settings, seen, &error),
+                &error);
+    }
+}
+
+/* ---- Steps ---- */
+
+/* Slots from 0 on get a row each, and the last two get the prefills. */
+typedef struct step_shape {
+    uint32_t singles;
+    uint32_t prefills[2];
+} step_shape;
+
+static void add_span(bench *self, uint32_t slot, uint32_t rows, bool samples) {
+    step *work = &self->work;
+    uint32_t vocabulary = self->tested.shape.vocabulary;
+    assert_true(self->lengths[slot] + rows <= CONTEXT && work->row_count + rows <= ROWS);
+    work->spans[work->span_count++] =
+        (step_span){slot, work->row_count, rows, self->lengths[slot], 0};
+    for (uint32_t i = 0; i < rows; i++) {
+        uint32_t row = work->row_count++;
+        work->tokens[row] = (plim_token)random_below(&self->generator, vocabulary);
+        work->positions[row] = self->lengths[slot]++;
+        work->slots[row] = slot;
+        plim_token next = (plim_token)random_below(&self->generator, vocabulary);
+        if (i + 1 == rows || random_below(&self->generator, 4) != 0) {
+            work->outputs[work->output_count++] = (step_output){row, samples ? TOKEN_NONE : next};
+        }
+    }
+}
+
+static void begin_step(bench *self) {
+    self->work = (step){
+        .tokens = self->tokens,
+        .positions = self->positions,
+        .slots = self->slots,
+        .spans = self->spans,
+        .outputs = self->outputs,
+        .page_tables = self->page_tables,
+        .page_table_stride = SLOT_PAGES,
+    };
+}
+
+static void run_on(bench *self, const backend *device, step_result *results) {
+    plim_error error;
+    memset(results, 0xFF, ROWS * sizeof *results); /* NaN */
+    self->work.results = results;
+    require(device->api->run(device->state, &self->work, &error), &error);
+}
+
+static void assert_near(bench *self, uint32_t output, float found, float expected,
+                        float tolerance) {
+    float error = fabsf(found - expected);
+    if (!(error <= tolerance)) {
+        uint32_t row = self->outputs[output].row;
+        fail_msg("row %u of %u, at position %u: %g is not within %g of %g", row,
+                 self->work.row_count, self->positions[row], found, tolerance, expected);
+    }
+    self->worst_error = MAX(self->worst_error, error);
+}
+
+static void run_and_compare(bench *self, float tolerance) {
+    run_on(self, &self->reference.device, self->expected);
+    run_on(self, &self->tested.device, self->found);
+    for (uint32_t i = 0; i < self->work.output_count; i++) {
+        const step_result *found = &self->found[i];
+        const step_result *expected = &self->expected[i];
+        assert_int_equal(found->chosen.token, expected->chosen.token);
+        assert_near(self, i, found->chosen.score, expected->chosen.score, tolerance);
+        for (int rank = 0; rank < PLIM_TOP_LOGPROBS_MAX; rank++) {
+            assert_near(self, i, found->top[rank].score, expected->top[rank].score, tolerance);
+            if (self->tested.shape.is_exact) {
+                assert_int_equal(found->top[rank].token, expected->top[rank].token);
+            }
+        }
+    }
+}
+
+static const sampler greedy = {
+    .top_p = 1,
+    .typical_p = 1,
+    .repetition_penalty = 1,
+    .logprobs = true,
+    .top_logprobs = PLIM_TOP_LOGPROBS_MAX,
+};
+
+/* ---- The forward pass ---- */
+
+/* A layer rounds about 16 things to F16 that the reference keeps as F32 (7 matrices, 4 inputs, the
+ * queries and the attention's weights) or may round the other way, and the head 4. Each is a
+ * relative error of at most 2^-11, and they add up as a random walk. We allow 8 times that. */
+static float forward_tolerance(const rig_shape *shape) {
+    return 8 * sqrtf((float)(16 * shape->layers + 4)) * 0x1p-11F * RIG_LOGIT_SPREAD;
+}
+
+static void test_forward_pass(void **state) {
+    /* Every kernel's range of rows, with and without prefill, each at a size short of its bucket.
+     */
+    static const step_shape steps[] = {
+        {1, {0}},    {0, {2}},       {2, {0}},   {1, {2}},  {7, {0}},  {3, {5, 3}},
+        {13, {0}},   {29, {0}},      {9, {41}},  {61, {0}}, {69, {0}}, {5, {97, 17}},
+        {0, {ROWS}}, {40, {131, 2}}, {1, {300}}, {4, {0}},
+    };
+    bench *self = &the_bench;
+    const rig_shape *shape = *state;
+    open_bench(self, shape);
+    for (uint32_t slot = 0; slot < SLOTS; slot++) {
+        bind_both(self, slot, &greedy, NULL);
+    }
+    for (const step_shape *each = steps; each < steps + COUNT_OF(steps); each++) {
+        begin_step(self);
+        for (uint32_t slot = 0; slot < each->singles; slot++) {
+            add_span(self, slot, 1, false);
+        }
+        for (uint32_t i = 0; i < 2 && each->prefills[i] > 0; i++) {
+            add_span(self, SLOTS - 1 - i, each->prefills[i], false);
+        }
+        run_and_compare(self, forward_tolerance(shape));
+    }
+    /* The long sequence decodes across a page's end, in several pieces, alone and with others. */
+    for (uint32_t i = 0; i <= PAGE_TOKENS; i++) {
+        begin_step(self);
+        for (uint32_t other = 0; other <= i % 3; other++) {
+            add_span(self, SLOTS - 1 - other, 1, false);
+        }
+        run_and_compare(self, forward_tolerance(shape));
+    }
+    print_message("worst error %.4f of %.4f\n", self->worst_error, forward_tolerance(shape));
+}
+
+/* Name, layers, width, hidden, heads, KV heads, head width, vocabulary. */
+static rig_shape shapes[] = {
+    {"f32_odd", 2, 67, 93, 3, 3, 16, 211, .has_biases = true, .encoding_count = 1,
+     .encodings = {ENCODING_F32}},
+    {"f16_window", 2, 200, 328, 6, 2, 80, 301, .window = 37, .is_tied = true, .encoding_count = 1,
+     .encodings = {ENCODING_F16}},
+    {"bf16_head_norms", 2, 128, 256, 4, 1, 128, 9001, .has_biases = true, .has_head_norms = true,
+     .encoding_count = 1, .encodings = {ENCODING_BF16}},
+    {"f16_large_group", 1, 72, 50, 20, 1, 24, 99, .window = 300, .encoding_count = 1,
+     .encodings = {ENCODING_F16}},
+    {"f16_beyond_its_range", 1, 128, 256, 2, 2, 64, 99, .hidden_size = 160, .encoding_count = 1,
+     .encodings = {ENCODING_F16}},
+    {"q8_0", 2, 160, 352, 3, 1, 96, 333, .is_tied = true, .encoding_count = 1,
+     .encodings = {ENCODING_Q8_0}},
+    {"q4_0", 2, 288, 160, 9, 3, 32, 277, .has_biases = true, .encoding_count = 1,
+     .encodings = {ENCODING_Q4_0}},
+    {"q4_k_deep_rows", 1, 256, 2304, 4, 2, 64, 8777, .encoding_count = 1,
+     .encodings = {ENCODING_Q4_K}},
+    {"q6_k", 1, 512, 256, 2, 1, 256, 131, .has_head_norms = true, .is_tied = true,
+     .encoding_count = 1, .encodings = {ENCODING_Q6_K}},
+    {"mixed", 2, 256, 512, 4, 2, 128, 203, .has_biases = true, .encoding_count = 6,
+     .encodings = {ENCODING_Q4_K, ENCODING_Q6_K, ENCODING_BF16, ENCODING_Q8_0, ENCODING_F32,
+                   ENCODING_Q4_0}},
+    {"q8_0_wide", 1, 4384, 96, 2, 1, 64, 77, .encoding_count = 1, .encodings = {ENCODING_Q8_0}},
+};
+
+/* ---- Sampling ---- */
+
+static float pick(bench *self, float unset, float first, float second) {
+    const float choices[] = {unset, unset, first, second};
+    return choices[random_below(&self->generator, COUNT_OF(choices))];
+}
+
+static void bind_random_sampler(bench *self, uint32_t slot, uint16_t *seen, uint32_t vocabulary) {
+    sampler settings = greedy;
+    settings.temperature = pick(self, 1, 0, 0.6F);
+    settings.top_k = (uint32_t)pick(self, 0, 5, 400);
+    settings.top_p = pick(self, 1, 0.3F, 0.9F);
+    settings.min_p = pick(self, 0, 0.02F, 0.3F);
+    settings.typical_p = pick(self, 1, 0.2F, 0.8F);
+    settings.repetition_penalty = pick(self, 1, 1, 1.5F);
+    settings.presence_penalty = pick(self, 0, 0, 0.75F);
+    settings.frequency_penalty = pick(self, 0, 0, -2);
+    settings.seed = sampler_mix(slot);
+    settings.bias_count = (uint32_t)pick(self, 0, 3, PLIM_BIASES_MAX);
+    for (uint32_t i = 0; i < settings.bias_count; i++) {
+        settings.biases[i] = (plim_scored_token){(plim_token)(7 * i), pick(self, 4, -100, 7)};
+    }
+    for (uint32_t token = 0; token < vocabulary; token++) {
+        seen[token] = (uint16_t)pick(self, 0, SEEN_IN_PROMPT, token % 16 == 0 ? 1 : 0);
+    }
+    bind_both(self, slot, &settings, sampler_has_penalties(&settings) ? seen : NULL);
+}
+
+/* The logits are equal and full of ties, so every token must be equal too. */
+TEST(test_sampling) {
+    enum {
+        VOCABULARY = 40009
+    };
+    static const rig_shape shape = {"exact",
+                                    .width = 32,
+                                    .head_width = 8,
+                                    .vocabulary = VOCABULARY,
+                                    .is_exact = true,
+                                    .encoding_count = 1,
+                                    .encodings = {ENCODING_F16}};
+    static uint16_t seen[VOCABULARY];
+    bench *self = &the_bench;
+    open_bench(self, &shape);
+    for (uint32_t round = 0; round < 24; round++) {
+        begin_step(self);
+        for (uint32_t slot = 0; slot < SLOTS; slot++) {
+            if (round % 8 == 0) {
+                bind_random_sampler(self, slot, seen, VOCABULARY);
+            }
+            add_span(self, slot, 1, true);
+        }
+        /* Only the order of one sum differs, and its error grows as the root of its length. */
+        run_and_compare(self, 8 * sqrtf(VOCABULARY) * 0x1p-24F);
+    }
+}
+
+TEST(test_refuses_heads_that_are_too_wide) {
+    static const rig_shape shape = {"wide_heads", 1, 32, 32, 1, 1, 512, 32, .encoding_count = 1};
+    plim_error error;
+    assert_false(rig_attach(&the_bench.tested, &shape, the_bench.device, &error));
+    assert_contains(error.message, "512 wide");
+}
+
+int main(int argument_count, char **arguments) {
+    cmocka_set_test_filter(argument_count > 1 ? arguments[1] : "*");
+    the_bench.device = argument_count > 2 ? arguments[2] : "cuda";
+    plim_error error;
+    bool has_device = rig_attach(&the_bench.tested, &shapes[0], the_bench.device, &error);
+    rig_close(&the_bench.tested);
+    if (!has_device) {
+        (void)printf("skipped: %s\n", error.message);
+        return EXIT_SKIPPED;
+    }
+    struct CMUnitTest tests[COUNT_OF(shapes) + 2] = {
+        cmocka_unit_test_teardown(test_sampling, close_bench),
+        cmocka_unit_test_teardown(test_refuses_heads_that_are_too_wide, close_bench),
+    };
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        tests[i + 2] =
+            (struct CMUnitTest){shapes[i].name, test_forward_pass, NULL, close_bench, &shapes[i]};
+    }
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
