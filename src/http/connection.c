@@ -87,12 +87,11 @@ static uint32_t timeout_ms_for(const http_limits *limits, connection_state state
 void connection_enter(http_connection *self, connection_state state) {
     http_server *server = self->server;
     self->state = state;
-    if (state != CONNECTION_HEAD) {
-        list_remove(&self->link);
-    }
-    if (state == CONNECTION_IDLE) {
-        self->idle_since_ms = uv_now(&server->loop);
-        list_append(&server->unasked, &self->link);
+    list_remove(&self->link);
+    /* Neither a reply nor a large upload is given up for a newcomer. */
+    if (events_for(state) == UV_READABLE && self->block.data == NULL) {
+        self->evictable_since_ms = uv_now(&server->loop);
+        list_append(&server->evictable, &self->link);
     } else if (state == CONNECTION_QUEUED) {
         list_append(&server->pool_queue, &self->link);
     }

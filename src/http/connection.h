@@ -68,7 +68,7 @@ struct http_connection {
     uint32_t slot;
     connection_state state;
     list link; /* in the server's list for that state, if it has one */
-    uint64_t idle_since_ms;
+    uint64_t evictable_since_ms;
     int descriptor;
     int watched_events;
     uv_poll_t watcher;

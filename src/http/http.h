@@ -93,7 +93,7 @@ typedef struct http_server {
     uv_signal_t signals[2];
     list free_connections;
     uint32_t free_count;
-    list unasked;     /* connections with no whole head yet, oldest first */
+    list evictable;   /* connections that wait for a few bytes from their client, oldest first */
     list pool_queue;  /* connections whose body has no room yet, oldest first */
     bool is_draining; /* the listener is closed */
 } http_server;

@@ -13,7 +13,7 @@ enum {
     LOOP_DESCRIPTORS_MAX = 16,    /* of those, libuv's own */
     ACCEPTS_PER_TURN = 64,
     ACCEPT_RETRY_MS = 50,
-    /* A connection that has asked for nothing in this long gives way when there is no other. */
+    /* A connection that has waited this long for a few bytes gives way when there is no other. */
     EVICTION_AGE_MS = 1000,
     CROWDED_FREE_CONNECTIONS = 16,
 };
@@ -53,9 +53,9 @@ static void resume_accepting(uv_timer_t *retry) {
 static void make_room(http_server *self) {
     (void)uv_poll_stop(&self->listening);
     (void)uv_timer_start(&self->accept_retry, resume_accepting, ACCEPT_RETRY_MS, 0);
-    if (!list_is_empty(&self->unasked)) {
-        http_connection *oldest = CONTAINER_OF(self->unasked.next, http_connection, link);
-        if (uv_now(&self->loop) - oldest->idle_since_ms >= EVICTION_AGE_MS) {
+    if (!list_is_empty(&self->evictable)) {
+        http_connection *oldest = CONTAINER_OF(self->evictable.next, http_connection, link);
+        if (uv_now(&self->loop) - oldest->evictable_since_ms >= EVICTION_AGE_MS) {
             connection_close(oldest);
         }
     }
@@ -189,7 +189,7 @@ static bool catch_signal(http_server *self, uv_signal_t *watcher, int number, pl
 
 static void init_connections(http_server *self) {
     list_init(&self->free_connections);
-    list_init(&self->unasked);
+    list_init(&self->evictable);
     list_init(&self->pool_queue);
     list_init(&self->bodies.blocks);
     for (uint32_t slot = 0; slot < self->limits.connections; slot++) {

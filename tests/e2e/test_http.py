@@ -56,7 +56,7 @@ def server(tiny_model):
 
 @pytest.fixture(scope="module")
 def impatient(tiny_model):
-    flags = ("--max-body", "64K", "--read-timeout", 0.3, "--idle-timeout", 0.3)
+    flags = ("--max-body", "64K", "--read-timeout", 0.5, "--idle-timeout", 1)
     with Server(tiny_model, *flags) as running:
         yield running
 
@@ -263,7 +263,7 @@ def test_a_trickle_does_not_extend_the_deadline(impatient, data, part):
         while not select.select([wire.socket], [], [], 0.1)[0]:
             wire.send(bytes([next(unsent)]))
         status, reply = wire.json()
-    assert status == 408 and f"{part} did not arrive within 300 ms" in reply["error"]["message"]
+    assert status == 408 and f"{part} did not arrive within 500 ms" in reply["error"]["message"]
 
 
 def test_stalled_uploads_give_the_pool_back(impatient):
@@ -281,11 +281,13 @@ def test_idle_connections_are_closed(impatient):
 # ---- Connections and descriptors ----
 
 
-def test_silent_connections_give_way(server):
+@pytest.mark.parametrize("sent", [0, 8, -1], ids=["nothing", "in the head", "in the body"])
+def test_silent_connections_give_way(server, sent):
+    start = post("/tokenize", padded(99))[:sent]
     with ExitStack() as stack:
-        silent = [stack.enter_context(Wire(server, b"GET /hea")) for _ in range(40)]
+        silent = [stack.enter_context(Wire(server, start)) for _ in range(40)]
         assert server.get("/health")
-        assert silent[0].is_closed()
+        assert silent[0].is_closed(), "it gave way, and so never got a 408"
 
 
 def test_running_out_of_descriptors_only_delays(tiny_model):

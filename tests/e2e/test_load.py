@@ -90,11 +90,11 @@ def single(shared_single):
 def test_the_advertised_capacity_is_true(small):
     lengths = [241, 255, 257, 271]
     prompts = [tokens(length - 100, length) for length in lengths]
-    with ExitStack() as stack:
-        wires = [stack.enter_context(completion(small, p, max_tokens=100)) for p in prompts]
-        assert [wire.json()[1]["usage"]["total_tokens"] for wire in wires] == lengths
+    reply = small.post("/v1/completions", prompt=prompts, max_tokens=100, ignore_eos=True)
     memory = small.get("/memory")
-    assert sum(lengths) == memory["kv_tokens"] and memory["pauses"] == 0
+    assert reply["usage"]["total_tokens"] == memory["kv_tokens"] == sum(lengths)
+    assert memory["steps"] < 200, "they ran together"
+    assert memory["pauses"] == 0
 
 
 def test_a_full_context_with_logprobs_in_every_slot(small):
