@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+
 from support.models import TinyModel
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

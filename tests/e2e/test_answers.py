@@ -1,10 +1,11 @@
 """Right answers: log-probabilities against those of transformers."""
 
 import pytest
+from transformers import AutoTokenizer
+
 from support import families, oracle
 from support.models import TinyModel
 from support.server import Server
-from transformers import AutoTokenizer
 
 TEXTS = [
     "The load line on a ship's hull shows how deep she may safely sit in the water.",

@@ -8,6 +8,7 @@ import gguf
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
+
 from support import families, oracle
 from support.models import TOKENS, TinyModel
 from support.server import Server, plimsoll

@@ -1,4 +1,5 @@
 import pytest
+
 from support import oracle, sampling
 from support.server import Server
 

@@ -10,6 +10,9 @@ from pathlib import Path
 import gguf
 import pytest
 import sentencepiece
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors
+from tokenizers import pre_tokenizers as pre
+
 from support import tokenizing
 from support.tokenizing import (
     BYTE_LEVEL,
@@ -31,8 +34,6 @@ from support.tokenizing import (
     write_folder,
     write_gguf,
 )
-from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors
-from tokenizers import pre_tokenizers as pre
 
 # With BOS left out, since unlike the references we do not double it.
 MARKUP = ["</s>", "<|im_start|>", "<|im_end|>", "<|im_", "<unk>", *ORDINARY]

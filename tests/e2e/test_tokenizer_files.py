@@ -6,6 +6,9 @@ import random
 import re
 
 import pytest
+from tokenizers import Regex, Tokenizer, models
+from tokenizers import pre_tokenizers as pre
+
 from support.tokenizing import (
     SAMPLES,
     Client,
@@ -22,8 +25,6 @@ from support.tokenizing import (
     write_folder,
     write_gguf,
 )
-from tokenizers import Regex, Tokenizer, models
-from tokenizers import pre_tokenizers as pre
 
 ADDED = {"lstrip": False, "rstrip": False, "single_word": False, "normalized": False}
 
