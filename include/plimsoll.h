@@ -68,6 +68,9 @@ typedef struct plim_open_options {
     float rope_scale;
     /* Read only the tokenizer and the template. Such an engine cannot be planned. */
     bool text_only;
+    /* Makes a model with random weights of this type ("BF16", "Q8_0", "Q4_K_M", ...), for
+     * measuring. The path then names a shape, such as "llama-8b", or a config.json. */
+    const char *synthetic;
 } plim_open_options;
 
 /* Opens a GGUF file (any part of a split one) or a Hugging Face folder. `options` may be NULL. */
@@ -87,6 +90,10 @@ typedef struct plim_model_info {
     uint32_t vocabulary;
     uint32_t trained_context;
     bool has_chat_template;
+    /* What a step must read from memory: the first once, the second for each position attended to.
+     */
+    uint64_t step_weight_bytes;
+    uint64_t kv_token_bytes;
 } plim_model_info;
 
 PLIM_API void plim_get_model_info(const plim_engine *engine, plim_model_info *info);
@@ -195,6 +202,11 @@ typedef struct plim_stats {
 } plim_stats;
 
 PLIM_API void plim_get_stats(plim_engine *engine, plim_stats *stats);
+
+/* Times plain reads of the device's memory, which bound the speed of generation. The engine must be
+ * started and have no request running. */
+PLIM_API plim_status plim_measure_bandwidth(plim_engine *engine, double *bytes_per_second,
+                                            plim_error *error);
 
 /* ---- Text ------------------------------------------------------------------------------------ */
 

@@ -78,6 +78,10 @@ typedef struct backend_api {
     /* Runs the program over a step, and returns once its results are written. */
     bool (*run)(void *self, const step *work, plim_error *error);
 
+    /* Reads the weights and the cache once, as fast as the device can, and says how many bytes that
+     * was. Called from any thread while no step runs. NULL where it is not implemented. */
+    bool (*read_memory)(void *self, uint64_t *bytes, plim_error *error);
+
     /* The driver's figure for what we hold on an accelerator. Called from any thread. */
     uint64_t (*measure)(void *self);
 

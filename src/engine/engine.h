@@ -8,6 +8,7 @@
  *     submit.c     checking and queueing requests
  *     request.c    reading and releasing them
  * text.c       tokenizing (prompt.c) and detokenizing
+ * bandwidth.c  timing the device's memory
  *     report.c     the plan and the counters, for callers
  */
 #ifndef ENGINE_ENGINE_H

@@ -1,6 +1,9 @@
 #include "engine/load.h"
 
+#include <math.h>
+
 #include "base/math.h"
+#include "format/random.h"
 
 enum {
     LANES_MAX = 12
@@ -92,6 +95,32 @@ static bool read_rows(const backend_chunk *chunk, char *lane, plim_error *error)
     return true;
 }
 
+/* Gains of 1, and matrices that keep activations at about their size. */
+static void make_up(const backend_chunk *chunk, uint64_t weight_number, char *lane) {
+    const weight *self = chunk->weight;
+    if (!self->is_matrix) {
+        for (uint32_t i = 0; i < self->columns; i++) {
+            ((float *)(void *)lane)[i] = 1;
+        }
+        return;
+    }
+    size_t row_bytes = source_row_bytes(self);
+    for (uint32_t i = 0; i < chunk->row_count; i++) {
+        uint64_t seed = sampler_mix(weight_number << 32 | (chunk->first_row + i));
+        random_fill(self->encoding, seed, 1 / sqrtf((float)self->columns), lane + i * row_bytes,
+                    self->columns);
+    }
+}
+
+static bool fetch(const program *code, const backend_chunk *chunk, char *lane, plim_error *error) {
+    const weight *self = chunk->weight;
+    if (self->source.file == NULL && self->source.values == NULL) {
+        make_up(chunk, (uint64_t)(self - code->weights), lane);
+        return true;
+    }
+    return self->is_matrix ? read_rows(chunk, lane, error) : read_vector(self, lane, error);
+}
+
 /* ---- Sharing the chunks out ---- */
 
 typedef struct load_job {
@@ -116,9 +145,8 @@ static bool report_progress(load_job *job, plim_error *error) {
 static bool load_chunk(load_job *job, uint32_t worker, backend_chunk chunk, plim_error *error) {
     char *lane = job->loader->staging + worker * job->loader->lane_bytes;
     chunk.rows = lane;
-    bool was_read = chunk.weight->is_matrix ? read_rows(&chunk, lane, error)
-                                            : read_vector(chunk.weight, lane, error);
-    if (!was_read || !job->api->store(job->state, worker, &chunk, error)) {
+    if (!fetch(job->loader->program, &chunk, lane, error) ||
+        !job->api->store(job->state, worker, &chunk, error)) {
         return false;
     }
     job->loaded_bytes += chunk.row_count * source_row_bytes(chunk.weight);

@@ -51,12 +51,19 @@ static bool describe(plim_engine *self, const char *path, const plim_open_option
         return error_field(error, "rope_scale", "the RoPE scale is %g; it must be from 1 to 1024",
                            options->rope_scale);
     }
-    if (!checkpoint_open(&self->files, path, options->text_only, &self->kept, scratch, error)) {
+    weight_mix mix;
+    bool is_synthetic = options->synthetic != NULL;
+    bool has_files =
+        is_synthetic
+            ? synthetic_find_mix(options->synthetic, &mix, error) &&
+                  synthetic_open(&self->files, path, &self->kept, scratch, error)
+            : checkpoint_open(&self->files, path, options->text_only, &self->kept, scratch, error);
+    if (!has_files) {
         return false;
     }
-    if (!options->text_only &&
-        !(model_describe(&self->model, &self->files, options->rope_scale, error) &&
-          settings_read_sampling(&self->files, &self->defaults, error))) {
+    if (!options->text_only && !(model_describe(&self->model, &self->files, options->rope_scale,
+                                                is_synthetic ? &mix : NULL, error) &&
+                                 settings_read_sampling(&self->files, &self->defaults, error))) {
         return false;
     }
     self->stage = options->text_only ? STAGE_TEXT_ONLY : STAGE_OPENED;

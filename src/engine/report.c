@@ -15,6 +15,8 @@ void plim_get_model_info(const plim_engine *engine, plim_model_info *info) {
         .vocabulary = engine->prompter.vocabulary,
         .trained_context = described->context,
         .has_chat_template = engine->prompter.template != NULL,
+        .step_weight_bytes = model_step_weight_bytes(described),
+        .kv_token_bytes = model_kv_token_bytes(described),
     };
     sized_copy(info, &found);
 }

@@ -4,6 +4,7 @@
 #include <libgen.h>
 #include <stdlib.h>
 
+#include "base/assert.h"
 #include "base/math.h"
 #include "base/utf8.h"
 #include "format/safetensors.h"
@@ -123,17 +124,28 @@ static bool sort_tensors(checkpoint *self, plim_error *error) {
     return true;
 }
 
+bool checkpoint_open_in_memory(checkpoint *self, const char *name, arena *kept, arena *scratch,
+                               plim_error *error) {
+    *self = (checkpoint){.format = CHECKPOINT_FOLDER, .kept = kept, .scratch = scratch};
+    self->path = arena_copy(kept, string_from(name));
+    self->tensors = arena_take(scratch, 0, sizeof(tensor));
+    return (self->path != NULL && self->tensors != NULL) ||
+           error_field(error, "path", "the model's path is too long");
+}
+
+void checkpoint_give(checkpoint *self, const char *name, string text) {
+    ASSERT(self->given_count < CHECKPOINT_GIVEN_MAX);
+    self->given[self->given_count++] = (given_file){name, text};
+}
+
 bool checkpoint_open(checkpoint *self, const char *path, bool text_only, arena *kept,
                      arena *scratch, plim_error *error) {
-    *self = (checkpoint){.path = path, .kept = kept, .scratch = scratch};
-    char *kept_path = arena_copy(kept, string_from(path));
-    self->tensors = arena_take(scratch, 0, sizeof(tensor));
-    if (kept_path == NULL || self->tensors == NULL) {
-        return checkpoint_too_large(self, error);
+    if (!checkpoint_open_in_memory(self, path, kept, scratch, error)) {
+        return false;
     }
     /* A safetensors file has no settings of its own, so it stands for its folder. */
     bool in_folder = string_ends_with(string_from(path), ".safetensors") && os_is_file(path);
-    self->path = in_folder ? dirname(kept_path) : kept_path;
+    self->path = in_folder ? dirname((char *)self->path) : self->path;
     self->format = os_is_folder(self->path) ? CHECKPOINT_FOLDER : CHECKPOINT_GGUF;
     bool opened = self->format == CHECKPOINT_GGUF ? gguf_open(self, text_only, error)
                                                   : text_only || safetensors_open(self, error);
@@ -154,7 +166,10 @@ const tensor *checkpoint_find(const checkpoint *self, const char *name) {
 bool checkpoint_read_text(const checkpoint *self, const char *name, string *text,
                           plim_error *error) {
     *text = (string){0};
-    if (self->format != CHECKPOINT_FOLDER) {
+    for (uint32_t i = 0; i < self->given_count; i++) {
+        *text = strcmp(name, self->given[i].name) == 0 ? self->given[i].text : *text;
+    }
+    if (self->format != CHECKPOINT_FOLDER || self->given_count > 0) {
         return true;
     }
     const char *path = os_join_path(self->scratch, self->path, string_from(name));

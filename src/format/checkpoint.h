@@ -11,6 +11,7 @@
 enum {
     CHECKPOINT_FILES_MAX = 512,
     CHECKPOINT_TENSORS_MAX = 1 << 18,
+    CHECKPOINT_GIVEN_MAX = 4,
     TENSOR_RANK_MAX = 8,
 };
 
@@ -29,6 +30,11 @@ typedef enum checkpoint_format {
     CHECKPOINT_FOLDER, /* Hugging Face's layout: JSON files and safetensors */
 } checkpoint_format;
 
+typedef struct given_file {
+    const char *name;
+    string text;
+} given_file;
+
 typedef struct checkpoint {
     checkpoint_format format;
     const char *path; /* the folder, or the first GGUF part */
@@ -40,13 +46,20 @@ typedef struct checkpoint {
     arena *scratch;
     tensor *tensors; /* sorted by name */
     uint32_t tensor_count;
-    gguf_metadata metadata; /* CHECKPOINT_GGUF */
+    gguf_metadata metadata;                 /* CHECKPOINT_GGUF */
+    given_file given[CHECKPOINT_GIVEN_MAX]; /* if there are any, the folder has no others */
+    uint32_t given_count;
 } checkpoint;
 
 /* With `text_only`, weight files are not looked at. After a failure, call checkpoint_close. */
 bool checkpoint_open(checkpoint *self, const char *path, bool text_only, arena *kept,
                      arena *scratch, plim_error *error);
 void checkpoint_close(checkpoint *self);
+
+/* A folder that exists only in memory, with no tensors and the files given to it. */
+bool checkpoint_open_in_memory(checkpoint *self, const char *name, arena *kept, arena *scratch,
+                               plim_error *error);
+void checkpoint_give(checkpoint *self, const char *name, string text);
 
 /* NULL if there is none. */
 const tensor *checkpoint_find(const checkpoint *self, const char *name);

@@ -2,6 +2,7 @@
 
 #include "base/half.h"
 #include "base/math.h"
+#include "base/writer.h"
 #include "format/blocks.h"
 
 static void decode_f32(const void *blocks, float *values, size_t count) {
@@ -82,6 +83,15 @@ encoding encoding_from_name(string name) {
         kind++;
     }
     return kind;
+}
+
+encoding_names encoding_list(void) {
+    encoding_names names = {0};
+    writer out = writer_over(names.text, sizeof names.text - 1);
+    for (encoding kind = 0; kind < ENCODING_COUNT; kind++) {
+        writer_format(&out, "%s%s", kind == 0 ? "" : ", ", encodings[kind].name);
+    }
+    return names;
 }
 
 uint64_t encoding_row_bytes(encoding kind, uint64_t columns) {

@@ -28,6 +28,13 @@ const encoding_info *encoding_describe(encoding kind);
 /* ENCODING_COUNT if we do not read it. */
 encoding encoding_from_name(string name);
 
+typedef struct encoding_names {
+    char text[256];
+} encoding_names;
+
+/* "F32, F16, ...", for messages. */
+encoding_names encoding_list(void);
+
 uint64_t encoding_row_bytes(encoding kind, uint64_t columns);
 
 #endif

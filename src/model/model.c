@@ -2,6 +2,7 @@
 
 #include "model/settings.h"
 #include "model/tensors.h"
+#include "program/step.h"
 
 static attention_layer bind_attention(binder *tensors, const model_settings *shape) {
     attention_layer self = {
@@ -79,8 +80,9 @@ static bool bind_weights(model *self, binder *tensors, const model_settings *sha
     /* A tied matrix may be in the file under either name or both, and is loaded once. */
     bool under_output = shape->tied_embeddings && binder_peek(tensors, ROLE_EMBEDDINGS) == NULL &&
                         binder_peek(tensors, ROLE_OUTPUT) != NULL;
+    uint32_t rows = tensors->random != NULL ? shape->vocabulary : 0;
     self->embeddings =
-        binder_matrix(tensors, under_output ? ROLE_OUTPUT : ROLE_EMBEDDINGS, 0, shape->width);
+        binder_matrix(tensors, under_output ? ROLE_OUTPUT : ROLE_EMBEDDINGS, rows, shape->width);
     if (self->embeddings == NULL || !bind_rotation(self, tensors, shape)) {
         return false;
     }
@@ -93,15 +95,16 @@ static bool bind_weights(model *self, binder *tensors, const model_settings *sha
     self->output = shape->tied_embeddings
                        ? self->embeddings
                        : binder_matrix(tensors, ROLE_OUTPUT, self->embeddings->rows, shape->width);
-    return binder_finish(tensors, shape->layers);
+    return binder_finish(tensors);
 }
 
-bool model_describe(model *self, const checkpoint *files, float rope_scale, plim_error *error) {
+bool model_describe(model *self, const checkpoint *files, float rope_scale,
+                    const weight_mix *random, plim_error *error) {
     model_settings shape;
     if (!settings_read(&shape, files, error)) {
         return false;
     }
-    if (files->tensor_count == 0) {
+    if (files->tensor_count == 0 && random == NULL) {
         return error_set(error, PLIM_ERROR_FILE, "%s has no weights, only a vocabulary",
                          files->path);
     }
@@ -115,7 +118,14 @@ bool model_describe(model *self, const checkpoint *files, float rope_scale, plim
     };
     self->layers = ARENA_NEW(files->kept, layer, shape.layers);
     self->program.weights = ARENA_NEW(files->kept, weight, binder_weights_max(shape.layers));
-    binder tensors = {.files = files, .program = &self->program, .error = error};
+    binder tensors = {
+        .files = files,
+        .program = &self->program,
+        .layer_count = shape.layers,
+        .random = random,
+        .output_role = shape.tied_embeddings ? ROLE_EMBEDDINGS : ROLE_OUTPUT,
+        .error = error,
+    };
     tensors.used = ARENA_NEW(files->scratch, bool, files->tensor_count);
     if (self->layers == NULL || self->program.weights == NULL || tensors.used == NULL) {
         return checkpoint_too_large(files, error);
@@ -141,6 +151,25 @@ uint64_t model_parameters(const model *self) {
         count += count_parameters(self, kind);
     }
     return count;
+}
+
+uint64_t model_step_weight_bytes(const model *self) {
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < self->program.weight_count; i++) {
+        const weight *each = &self->program.weights[i];
+        if (each->is_matrix && (each != self->embeddings || each == self->output)) {
+            bytes += each->rows * encoding_row_bytes(each->encoding, each->columns);
+        }
+    }
+    return bytes;
+}
+
+uint64_t model_kv_token_bytes(const model *self) {
+    uint64_t page_bytes = 0;
+    for (uint32_t i = 0; i < self->program.cache_count; i++) {
+        page_bytes += self->program.caches[i].page_bytes;
+    }
+    return page_bytes / PAGE_TOKENS;
 }
 
 encoding model_main_encoding(const model *self) {

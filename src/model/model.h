@@ -4,6 +4,7 @@
 #define MODEL_MODEL_H
 
 #include "format/checkpoint.h"
+#include "model/synthetic.h"
 #include "program/program.h"
 
 /* How a layer mixes positions, and so what it keeps between steps. */
@@ -45,13 +46,20 @@ typedef struct model {
     program program;
 } model;
 
-/* Describes the model in the checkpoint's `kept` arena. `rope_scale` of 0 keeps the model's own. */
-bool model_describe(model *self, const checkpoint *files, float rope_scale, plim_error *error);
+/* Describes the model in the checkpoint's `kept` arena. `rope_scale` of 0 keeps the model's own.
+ * `random` is NULL unless the checkpoint is a synthetic one. */
+bool model_describe(model *self, const checkpoint *files, float rope_scale,
+                    const weight_mix *random, plim_error *error);
 
 /* The one program builder. Returns false if the arena is full. */
 bool model_build_program(model *self, arena *memory);
 
 uint64_t model_parameters(const model *self);
+
+/* The size of the matrices that every step reads whole, in their files' encodings. */
+uint64_t model_step_weight_bytes(const model *self);
+
+uint64_t model_kv_token_bytes(const model *self);
 
 /* The encoding that most parameters have. */
 encoding model_main_encoding(const model *self);

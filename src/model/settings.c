@@ -109,6 +109,7 @@ bool settings_read(model_settings *self, const checkpoint *files, plim_error *er
     read_windows(&source, self);
     self->context = config_count(&source, KEY("max_position_embeddings", "context_length"),
                                  self->family->default_context, 1, CONTEXT_MAX);
+    self->vocabulary = config_count(&source, KEY("vocab_size", NULL), 0, 0, VOCABULARY_MAX);
     self->norm_epsilon = (float)config_number(
         &source, KEY("rms_norm_eps", "attention.layer_norm_rms_epsilon"), 1e-6, 0, 1);
     self->tied_embeddings = files->format == CHECKPOINT_GGUF

@@ -19,6 +19,7 @@ typedef struct model_settings {
     uint32_t kv_heads;
     uint32_t head_width;
     uint32_t context;
+    uint32_t vocabulary;          /* as stated, or 0; tensors overrule it */
     uint32_t windows[LAYERS_MAX]; /* 0 where a layer sees everything */
     float norm_epsilon;
     bool tied_embeddings;

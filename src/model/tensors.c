@@ -8,7 +8,6 @@
 
 enum {
     NAME_BYTES_MAX = 128,
-    ROWS_MAX = 1 << 22,
 };
 
 static const char *const layer_prefixes[] = {
@@ -65,15 +64,10 @@ static bool check_encoding(const tensor *entry, plim_error *error) {
     if (entry->encoding != ENCODING_COUNT) {
         return true;
     }
-    char storage[256];
-    writer known = writer_over(storage, sizeof storage);
-    for (encoding kind = 0; kind < ENCODING_COUNT; kind++) {
-        writer_format(&known, "%s%s", kind == 0 ? "" : ", ", encoding_describe(kind)->name);
-    }
     return error_set(error, PLIM_ERROR_UNSUPPORTED,
-                     "%s: tensor %.*s is stored as %.*s; choose a file that uses only %.*s",
+                     "%s: tensor %.*s is stored as %.*s; choose a file that uses only %s",
                      entry->file->path, STRING_ARGUMENTS(entry->name),
-                     STRING_ARGUMENTS(entry->type_name), STRING_ARGUMENTS(writer_text(&known)));
+                     STRING_ARGUMENTS(entry->type_name), encoding_list().text);
 }
 
 static size_text shape_in_words(uint32_t rank, const uint64_t *shape) {
@@ -105,7 +99,7 @@ static bool describe(const binder *self, const tensor *entry, const char *name, 
                          name);
     }
     if (wanted->rows == 0) {
-        wanted->rows = (uint32_t)MIN(MAX(entry->shape[0], 1), ROWS_MAX);
+        wanted->rows = (uint32_t)MIN(MAX(entry->shape[0], 1), VOCABULARY_MAX);
     }
     wanted->name = arena_copy(self->files->kept, entry->name);
     wanted->encoding = wanted->is_matrix ? entry->encoding : ENCODING_F32;
@@ -116,10 +110,26 @@ static bool describe(const binder *self, const tensor *entry, const char *name, 
            (wanted->name != NULL || checkpoint_too_large(self->files, self->error));
 }
 
+static bool make_up(const binder *self, role which, weight *wanted) {
+    bool is_sensitive = which == self->output_role ||
+                        ((which == ROLE_VALUE || which == ROLE_DOWN) &&
+                         synthetic_is_sensitive_layer(self->layer, self->layer_count));
+    encoding kind = is_sensitive ? self->random->sensitive : self->random->most;
+    wanted->name = role_names[which][CHECKPOINT_FOLDER];
+    wanted->encoding = wanted->is_matrix ? kind : ENCODING_F32;
+    wanted->source.encoding = wanted->encoding;
+    const encoding_info *info = encoding_describe(wanted->encoding);
+    return wanted->columns % info->block_values == 0 ||
+           error_field(self->error, "synthetic",
+                       "%s has rows of %" PRIu32 " values, and %s needs a multiple of %" PRIu32,
+                       wanted->name, wanted->columns, info->name, info->block_values);
+}
+
 static const weight *bind(binder *self, role which, const char *suffix, weight wanted) {
     char name[NAME_BYTES_MAX];
     const tensor *entry = find(self, which, suffix, name);
-    self->failed = self->failed || !describe(self, entry, name, &wanted);
+    self->failed = self->failed || !(self->random != NULL ? make_up(self, which, &wanted)
+                                                          : describe(self, entry, name, &wanted));
     if (self->failed) {
         return NULL;
     }
@@ -179,10 +189,10 @@ static bool is_known_extra(const checkpoint *files, string name, uint32_t layers
            contains(name, ".nextn.") || is_prediction_layer(files, name, layers);
 }
 
-bool binder_finish(binder *self, uint32_t layers) {
+bool binder_finish(binder *self) {
     for (uint32_t i = 0; !self->failed && i < self->files->tensor_count; i++) {
         const tensor *entry = &self->files->tensors[i];
-        if (!self->used[i] && !is_known_extra(self->files, entry->name, layers)) {
+        if (!self->used[i] && !is_known_extra(self->files, entry->name, self->layer_count)) {
             return error_set(self->error, PLIM_ERROR_UNSUPPORTED,
                              "%s has the tensor %.*s, which this family of models does not use; "
                              "running without it could give wrong text",

@@ -3,6 +3,7 @@
 #define MODEL_TENSORS_H
 
 #include "format/checkpoint.h"
+#include "model/synthetic.h"
 #include "program/program.h"
 
 typedef enum role {
@@ -28,8 +29,11 @@ typedef enum role {
 typedef struct binder {
     const checkpoint *files;
     program *program;
-    uint32_t layer; /* the one that roles refer to */
-    bool *used;     /* [tensor] */
+    uint32_t layer_count;
+    uint32_t layer;           /* the one that roles refer to */
+    bool *used;               /* [tensor] */
+    const weight_mix *random; /* if set, weights are made up instead of found */
+    role output_role;         /* of the matrix that gives the logits */
     plim_error *error;
     bool failed;
 } binder;
@@ -52,6 +56,6 @@ matmul_part binder_linear(binder *self, role which, uint32_t rows, uint32_t colu
 void binder_skip(binder *self, const tensor *entry);
 
 /* Refuses any tensor that was not used: a model run without it would give fluent, wrong text. */
-bool binder_finish(binder *self, uint32_t layers);
+bool binder_finish(binder *self);
 
 #endif

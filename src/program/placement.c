@@ -91,6 +91,7 @@ void placement_plan(program *self, const step_limits *limits, matrix_bytes_funct
         each->address = append(sizes, SLAB_CACHE, size_multiply(each->page_bytes, limits->pages));
     }
     for (int i = 0; i < SLAB_COUNT; i++) {
+        self->slab_bytes[i] = sizes[i];
         plan_add(regions, names[i], device, (void *)&slabs[i], sizes[i], 1);
     }
 }

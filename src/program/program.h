@@ -13,6 +13,7 @@ enum {
     HEAD_WIDTH_MAX = 512,
     HEAD_WIDTH_MULTIPLE = 8,
     MATMUL_PARTS_MAX = 3,
+    VOCABULARY_MAX = 1 << 22,
 };
 
 /* Device memory is addressed as a slab and an offset, since not every back end has pointers. */
@@ -30,8 +31,9 @@ typedef struct address {
 
 /* Where the loader finds a weight. Back ends never look at this. */
 typedef struct weight_source {
-    const os_file *file; /* NULL for values computed from the settings */
+    const os_file *file;
     uint64_t offset;
+    /* Without a file: values computed from the settings or, without those, random ones. */
     const float *values;
     encoding encoding;
     /* If not 0, the file interleaves the two halves of each run of this many rows (or of a
@@ -157,6 +159,7 @@ typedef struct program {
     cache *caches;
     uint32_t cache_count;
     uint32_t vocabulary;
+    uint64_t slab_bytes[SLAB_COUNT]; /* once placed */
 } program;
 
 /* The largest step, and the state kept between steps. */

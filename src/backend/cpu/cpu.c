@@ -131,4 +131,5 @@ const backend_api cpu_backend = {
     .store = store,
     .bind_sampler = bind_sampler,
     .run = run,
+    .read_memory = cpu_read_memory,
 };

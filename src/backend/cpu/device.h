@@ -43,6 +43,9 @@ static inline float *cpu_row(const cpu_device *self, const activation *rows, siz
     return (float *)cpu_resolve(self, rows->address) + row * rows->width;
 }
 
+/* bandwidth.c */
+bool cpu_read_memory(void *state, uint64_t *bytes, plim_error *error);
+
 /* rows.c */
 void cpu_normalise(const cpu_device *self, norm settings, const float *input, float *output);
 void cpu_embed(const cpu_pass *pass, const operation *op);

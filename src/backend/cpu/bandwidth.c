@@ -1,0 +1,38 @@
+/* Plain reads by every worker: the yardstick for decoding, which does little but read. */
+#include "backend/cpu/device.h"
+
+enum {
+
+    STREAM_BYTES = 256 * 1024,
+    TASK_BYTES = STREAMS * STREAM_BYTES,
+};
+
+static void read_stretch(const volatile char *start, size_t bytes) {
+    size_t stream_bytes = bytes / STREAMS;
+    for (size_t offset = 0; offset < stream_bytes; offset += CACHE_LINE_BYTES) {
+        for (size_t stream = 0; stream < STREAMS; stream++) {
+            (void)start[stream * stream_bytes + offset];
+        }
+    }
+}
+
+static void read_as_worker(void *state, uint32_t worker) {
+    (void)worker;
+    const cpu_pass pass = {.device = state};
+    for (slab each = SLAB_WEIGHTS; each <= SLAB_CACHE; each++) {
+        uint64_t bytes = pass.device->program->slab_bytes[each];
+        FOR_EACH_TASK (&pass, task, divide_up(bytes, TASK_BYTES)) {
+            uint64_t offset = (uint64_t)task * TASK_BYTES;
+            read_stretch(pass.device->slabs[each] + offset, MIN(TASK_BYTES, bytes - offset));
+        }
+        workers_barrier(pass.device->team);
+    }
+}
+
+bool cpu_read_memory(void *state, uint64_t *bytes, plim_error *error) {
+    (void)error;
+    cpu_device *self = state;
+    workers_run(self->team, read_as_worker, self);
+    *bytes = self->program->slab_bytes[SLAB_WEIGHTS] + self->program->slab_bytes[SLAB_CACHE];
+    return true;
+}

@@ -1,0 +1,26 @@
+/* Models with a real shape and random weights, for sizing and measuring hardware. One is a
+ * checkpoint whose few files are made in memory, and whose tensors are whatever the settings ask.
+ */
+#ifndef MODEL_SYNTHETIC_H
+#define MODEL_SYNTHETIC_H
+
+#include "format/checkpoint.h"
+
+/* `shape_name` is a built-in name, a config.json, or a folder that has one. */
+bool synthetic_open(checkpoint *files, const char *shape_name, arena *kept, arena *scratch,
+                    plim_error *error);
+
+/* Which encodings the matrices get. */
+typedef struct weight_mix {
+    encoding most;
+    encoding sensitive; /* the output matrix, and some layers' values and down projections */
+} weight_mix;
+
+/* `name` is an encoding or "Q4_K_M", in either case. */
+bool synthetic_find_mix(const char *name, weight_mix *mix, plim_error *error);
+
+/* Whether llama.cpp's "_M" mixes spend more bits on this layer: the outer eighths, and every third
+ * between them. */
+bool synthetic_is_sensitive_layer(uint32_t layer, uint32_t layer_count);
+
+#endif
