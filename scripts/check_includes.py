@@ -24,7 +24,8 @@ ALLOWED = {
     "http": "base os plan",
     "api": "base os plan http",
     "hub": "base os",
-    "cli": "base os api hub",
+    "bench": "base os api hub",
+    "cli": "base os api hub bench",
 }
 
 INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')

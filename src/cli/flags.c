@@ -8,7 +8,7 @@ enum {
     /* `plan` takes all of `serve`'s flags, so that one line can be tried and then served. */
     SERVING = COMMAND_SERVE | COMMAND_PLAN,
     TALKING = COMMAND_RUN | COMMAND_CHAT,
-    PLANNING = SERVING | TALKING,
+    PLANNING = SERVING | TALKING | COMMAND_BENCH,
     PROMPTED = COMMAND_RUN | COMMAND_TOKENIZE,
     EVERY = PLANNING | COMMAND_PULL | COMMAND_TOKENIZE,
 };
@@ -24,6 +24,26 @@ const flag flags[] = {
      .help = "Continue the text as it is, with no chat template"},
     {"no-special", NULL, &value_switch, AT(no_special), COMMAND_TOKENIZE,
      .help = "Neither add special tokens, such as BOS, nor parse their spellings"},
+
+    {"batch", "LIST", &value_limits, AT(bench.batches), COMMAND_BENCH,
+     .help = "Requests at once, or clients under --url (1)",
+     .heading = "What to measure (a LIST is numbers with commas between them)"},
+    {"prompt-tokens", "LIST", &value_counts, AT(bench.prompt_lengths), COMMAND_BENCH,
+     .help = "Lengths to prefill (512); 0 for none"},
+    {"output-tokens", "LIST", &value_counts, AT(bench.output_lengths), COMMAND_BENCH,
+     .help = "Lengths to decode (128); 0 for none"},
+    {"depth", "LIST", &value_counts, AT(bench.depths), COMMAND_BENCH,
+     .help = "Tokens already in each request's context (0)"},
+    {"repeats", "N", &value_limit, AT(bench.repeats), COMMAND_BENCH,
+     .help = "Runs behind each median (3)"},
+
+    {"url", "URL", &value_text, AT(bench.url), COMMAND_BENCH,
+     .help = "Measure the OpenAI-compatible server there, as in http://127.0.0.1:8080",
+     .heading = "Measuring a server"},
+    {"requests", "N", &value_limit, AT(bench.requests), COMMAND_BENCH,
+     .help = "Requests in all (3 for each client)"},
+    {"vocabulary", "N", &value_limit, AT(bench.vocabulary), COMMAND_BENCH,
+     .help = "Prompts are random token ids below this (30000)"},
 
     {"host", "ADDRESS", &value_text, AT(server.host), SERVING,
      .help = "Where to listen (127.0.0.1)", .heading = "Address"},
@@ -45,7 +65,7 @@ const flag flags[] = {
      .heading = "Limits (fitted to the budgets when unset, and never lowered when set)"},
     {"kv-tokens", "N", &value_limit, AT(limits.kv_tokens), PLANNING,
      .help = "Tokens that running requests hold between them; at least --context"},
-    {"max-requests", "N", &value_limit, AT(limits.max_requests), SERVING,
+    {"max-requests", "N", &value_limit, AT(limits.max_requests), SERVING | COMMAND_BENCH,
      .help = "Requests that run at once"},
     {"max-queue", "N", &value_queue, AT(limits.max_queue), SERVING,
      .help = "Further requests that may wait before the answer is 429; 0 for none"},
@@ -72,6 +92,11 @@ const flag flags[] = {
 
     {"revision", "NAME", &value_text, AT(revision), EVERY,
      .help = "The branch, tag or commit of a hub model (main)", .heading = "Model"},
+    {"synthetic", "SHAPE", &value_text, AT(shape), PLANNING,
+     .help = "In place of MODEL, random weights in the shape of llama-8b (or 1b, 3b, 13b, 70b), "
+             "qwen3-8b, qwen3-32b, smollm-135m, or a config.json"},
+    {"weights", "TYPE", &value_text, AT(open.synthetic), PLANNING,
+     .help = "Their type: BF16 (the default), F16, Q8_0, Q4_K_M, ..."},
     {"alias", "NAME", &value_text, AT(server.model_name), SERVING,
      .help = "The model's name in replies and in /v1/models"},
     {"chat-template", "JINJA", &value_text, AT(open.chat_template), PLANNING,
@@ -93,7 +118,7 @@ const flag flags[] = {
     {"drain-timeout", "SECONDS", &value_seconds, AT(server.drain_timeout_ms), SERVING,
      .help = "For open requests to finish after SIGTERM or Ctrl-C (30)"},
 
-    {"json", NULL, &value_switch, AT(json), COMMAND_PLAN | COMMAND_TOKENIZE,
+    {"json", NULL, &value_switch, AT(json), COMMAND_PLAN | COMMAND_TOKENIZE | COMMAND_BENCH,
      .help = "Print JSON instead of a table", .heading = "Output"},
     {"help", NULL, &value_switch, AT(help), EVERY, .help = "Print this help", .letter = 'h'},
 };

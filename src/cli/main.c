@@ -27,6 +27,11 @@ static const command commands[] = {
      "Ctrl-C stops a reply, Ctrl-D leaves, and /help lists the commands. When the conversation "
      "outgrows the context, its oldest turns are forgotten.",
      "model.gguf --system 'Answer in one sentence.'", command_chat},
+    {COMMAND_BENCH, "bench", "MODEL", "Measure a model's speed here, or any server's over HTTP",
+     "Times prefill and decode for every combination of the lists, and shows how much of the "
+     "memory's bandwidth decoding uses. With --url it loads an OpenAI-compatible server instead, "
+     "and MODEL, if given, is the name to ask for.",
+     "--synthetic llama-8b --weights Q4_K_M --batch 1,8,64", command_bench},
     {COMMAND_PULL, "pull", "MODEL", "Download a hub model, or bring it up to date",
      "Downloads the files that the model needs into the Hugging Face cache, verifies them and "
      "prints its path. An interrupted download resumes. HF_TOKEN opens gated and private models, "

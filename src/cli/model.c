@@ -79,11 +79,11 @@ bool model_fetch(const options *settings, hub_need need, bool refresh, hub_model
 }
 
 static bool locate(const options *settings, hub_need need, hub_model *found, plim_error *error) {
-    if (is_on_hub(settings->model)) {
+    if (settings->shape == NULL && is_on_hub(settings->model)) {
         return model_fetch(settings, need, false, found, error);
     }
     found->path = hub_expand_home(settings->model);
-    return exists(settings->model) ||
+    return settings->shape != NULL || exists(settings->model) ||
            error_errno(error, PLIM_ERROR_FILE,
                        "%s is not a hub name (org/name), and cannot be opened", settings->model);
 }

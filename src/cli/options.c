@@ -81,8 +81,21 @@ static bool parse_flag(options *self, const command *chosen, char *const **words
                        found->kind->expected, text);
 }
 
+static bool choose_synthetic(options *self, plim_error *error) {
+    if (self->shape == NULL) {
+        return self->open.synthetic == NULL ||
+               error_field(error, "weights", "--weights goes with --synthetic");
+    }
+    if (self->model != NULL || self->bench.url != NULL) {
+        return error_field(error, "synthetic", "--synthetic takes the place of a model or --url");
+    }
+    self->model = self->shape;
+    self->open.synthetic = self->open.synthetic != NULL ? self->open.synthetic : "BF16";
+    return true;
+}
+
 static bool check_together(const options *self, plim_error *error) {
-    if (self->model == NULL || self->model[0] == '\0') {
+    if (self->bench.url == NULL && (self->model == NULL || self->model[0] == '\0')) {
         return error_field(error, "",
                            "name a model: a GGUF file, a folder, or org/name on the hub");
     }
@@ -117,7 +130,7 @@ bool options_parse(options *self, const command *chosen, char *const *words, pli
                                chosen->name, self->model, *words);
         }
     }
-    return self->help || check_together(self, error);
+    return self->help || (choose_synthetic(self, error) && check_together(self, error));
 }
 
 void options_apply_sampling(const options *self, plim_request_options *request) {

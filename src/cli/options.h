@@ -13,22 +13,36 @@ typedef enum command_id {
     COMMAND_CHAT = 1 << 3,
     COMMAND_PULL = 1 << 4,
     COMMAND_TOKENIZE = 1 << 5,
+    COMMAND_BENCH = 1 << 6,
 } command_id;
 
 enum {
     FLAGS_MAX = 128
 };
 
+typedef struct bench_settings {
+    count_list batches;
+    count_list prompt_lengths;
+    count_list output_lengths;
+    count_list depths;
+    uint32_t repeats;
+    const char *url;
+    uint32_t requests;
+    uint32_t vocabulary;
+} bench_settings;
+
 /* Flags write straight into the structs that the library and the server take. */
 typedef struct options {
     const char *model;
     const char *revision;
+    const char *shape;      /* --synthetic; once parsed, `model` is the same */
     plim_open_options open; /* `chat_template` is as typed: a file's name or the source */
     plim_plan_options plan;
     plim_limits limits;
     server_settings server;
     char default_name[256];        /* where `server.model_name` points when there is no --alias */
     plim_request_options sampling; /* read it through options_apply_sampling */
+    bench_settings bench;
     text_list stops;
     const char *prompt;
     const char *prompt_file;

@@ -55,6 +55,31 @@ static bool parse_limit(const char *text, void *value) {
     return parse_count(text, value) && *(uint32_t *)value > 0;
 }
 
+static bool parse_list(const char *text, bool (*parse_item)(const char *, void *),
+                       count_list *list) {
+    for (list->count = 0; list->count < COUNT_LIST_MAX;) {
+        char item[16] = {0};
+        size_t length = strcspn(text, ",");
+        memcpy(item, text, MIN(length, sizeof item - 1));
+        if (length >= sizeof item || !parse_item(item, &list->items[list->count++])) {
+            return false;
+        }
+        if (text[length] == '\0') {
+            return true;
+        }
+        text += length + 1;
+    }
+    return false;
+}
+
+static bool parse_counts(const char *text, void *value) {
+    return parse_list(text, parse_count, value);
+}
+
+static bool parse_limits(const char *text, void *value) {
+    return parse_list(text, parse_limit, value);
+}
+
 static bool parse_queue(const char *text, void *value) {
     uint32_t places;
     bool parsed = parse_count(text, &places);
@@ -148,6 +173,10 @@ const value_kind value_texts = {parse_texts, sizeof(text_list),
                                 "text that is not empty, up to 16 times"};
 const value_kind value_count = {parse_count, sizeof(uint32_t), "a whole number below 2^31"};
 const value_kind value_limit = {parse_limit, sizeof(uint32_t), "a whole number from 1 to 2^31 - 1"};
+const value_kind value_counts = {parse_counts, sizeof(count_list),
+                                 "up to 12 whole numbers with commas between them"};
+const value_kind value_limits = {parse_limits, sizeof(count_list),
+                                 "up to 12 numbers above 0 with commas between them"};
 const value_kind value_queue = {parse_queue, sizeof(uint32_t), "a whole number below 2^31"};
 const value_kind value_port = {parse_port, sizeof(uint16_t), "a port from 0 to 65535"};
 const value_kind value_seed = {parse_seed, sizeof(uint64_t), "a whole number below 2^64"};

@@ -16,11 +16,22 @@ typedef struct text_list {
     uint32_t count;
 } text_list;
 
+enum {
+    COUNT_LIST_MAX = 12
+};
+
+typedef struct count_list {
+    uint32_t items[COUNT_LIST_MAX];
+    uint32_t count;
+} count_list;
+
 extern const value_kind value_switch;     /* bool; takes no text */
 extern const value_kind value_text;       /* const char * */
 extern const value_kind value_texts;      /* text_list; each use adds one */
 extern const value_kind value_count;      /* uint32_t, from 0 */
 extern const value_kind value_limit;      /* uint32_t, from 1, since 0 would mean "fit it" */
+extern const value_kind value_counts;     /* count_list, from 0 */
+extern const value_kind value_limits;     /* count_list, from 1 */
 extern const value_kind value_queue;      /* uint32_t; 0 becomes PLIM_QUEUE_NONE */
 extern const value_kind value_port;       /* uint16_t */
 extern const value_kind value_seed;       /* uint64_t */

@@ -1,7 +1,6 @@
 #include "hub/client.h"
 
 #include <ctype.h>
-#include <dlfcn.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -52,7 +51,7 @@ hub_path client_escape(const char *text, bool keeps_slashes) {
 
 static long reply_status(const hub_client *self) {
     long status = 0;
-    self->get(self->handle, CURLINFO_RESPONSE_CODE, &status);
+    self->curl.get(self->handle, CURLINFO_RESPONSE_CODE, &status);
     return status;
 }
 
@@ -124,40 +123,32 @@ static size_t receive_body(char *data, size_t size, size_t count, void *user) {
 
 static void configure(hub_client *self) {
     CURL *handle = self->handle;
-    self->set(handle, CURLOPT_USERAGENT, "plimsoll/" PLIM_VERSION);
-    self->set(handle, CURLOPT_ERRORBUFFER, self->failure);
-    self->set(handle, CURLOPT_HEADERFUNCTION, receive_header);
-    self->set(handle, CURLOPT_WRITEFUNCTION, receive_body);
-    self->set(handle, CURLOPT_BUFFERSIZE, (long)RECEIVE_BUFFER_BYTES);
-    self->set(handle, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_SECONDS);
-    self->set(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    self->set(handle, CURLOPT_LOW_SPEED_TIME, (long)STALL_TIMEOUT_SECONDS);
+    self->curl.set(handle, CURLOPT_USERAGENT, "plimsoll/" PLIM_VERSION);
+    self->curl.set(handle, CURLOPT_ERRORBUFFER, self->failure);
+    self->curl.set(handle, CURLOPT_HEADERFUNCTION, receive_header);
+    self->curl.set(handle, CURLOPT_WRITEFUNCTION, receive_body);
+    self->curl.set(handle, CURLOPT_BUFFERSIZE, (long)RECEIVE_BUFFER_BYTES);
+    self->curl.set(handle, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_SECONDS);
+    self->curl.set(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    self->curl.set(handle, CURLOPT_LOW_SPEED_TIME, (long)STALL_TIMEOUT_SECONDS);
     /* libcurl reads the proxy variables itself, but of these only its command-line tool does. */
     const char *bundle = source_variable("CURL_CA_BUNDLE", "SSL_CERT_FILE");
     if (bundle != NULL) {
-        self->set(handle, CURLOPT_CAINFO, bundle);
-        self->set(handle, CURLOPT_PROXY_CAINFO, bundle);
+        self->curl.set(handle, CURLOPT_CAINFO, bundle);
+        self->curl.set(handle, CURLOPT_PROXY_CAINFO, bundle);
     }
     const char *proxy = source_variable("http_proxy", "HTTP_PROXY");
     if (proxy != NULL && string_starts_with(string_from(self->source->endpoint.text), "http:")) {
-        self->set(handle, CURLOPT_PROXY, proxy);
+        self->curl.set(handle, CURLOPT_PROXY, proxy);
     }
 }
 
 bool client_open(hub_client *self, const hub_source *source, plim_error *error) {
     *self = (hub_client){.source = source};
-    void *library = dlopen("libcurl.so.4", RTLD_NOW | RTLD_LOCAL);
-    library = library != NULL ? library : dlopen("libcurl-gnutls.so.4", RTLD_NOW | RTLD_LOCAL);
-    if (library == NULL) {
-        return error_set(error, PLIM_ERROR_SYSTEM, "downloads need libcurl; install libcurl4");
+    if (!libcurl_load(&self->curl, error)) {
+        return false;
     }
-    CURL *(*create)(void) = dlsym(library, "curl_easy_init");
-    self->set = dlsym(library, "curl_easy_setopt");
-    self->get = dlsym(library, "curl_easy_getinfo");
-    self->perform = dlsym(library, "curl_easy_perform");
-    bool is_whole =
-        create != NULL && self->set != NULL && self->get != NULL && self->perform != NULL;
-    self->handle = is_whole ? create() : NULL;
+    self->handle = self->curl.open();
     if (self->handle == NULL) {
         return error_set(error, PLIM_ERROR_SYSTEM, "cannot start libcurl");
     }
@@ -259,12 +250,12 @@ static CURLcode send_request(hub_client *self, const char *url, exchange *curren
     hub_path authorization = path_format("Authorization: Bearer %s", self->token.text);
     struct curl_slist headers = {.data = authorization.text};
     bool sends_token = self->token.text[0] != '\0' && is_at_endpoint(self, url);
-    self->set(self->handle, CURLOPT_URL, url);
-    self->set(self->handle, CURLOPT_HTTPHEADER, sends_token ? &headers : NULL);
-    self->set(self->handle, CURLOPT_RANGE, transfer->end != 0 ? range.text : NULL);
-    self->set(self->handle, CURLOPT_HEADERDATA, current);
-    self->set(self->handle, CURLOPT_WRITEDATA, current);
-    return self->perform(self->handle);
+    self->curl.set(self->handle, CURLOPT_URL, url);
+    self->curl.set(self->handle, CURLOPT_HTTPHEADER, sends_token ? &headers : NULL);
+    self->curl.set(self->handle, CURLOPT_RANGE, transfer->end != 0 ? range.text : NULL);
+    self->curl.set(self->handle, CURLOPT_HEADERDATA, current);
+    self->curl.set(self->handle, CURLOPT_WRITEDATA, current);
+    return self->curl.perform(self->handle);
 }
 
 /* Starts from the hub's own address each time, since the ones that it redirects to expire. */
@@ -275,7 +266,7 @@ static outcome attempt(hub_client *self, hub_transfer *transfer, plim_error *err
         transfer->next_page.text[0] = '\0';
         CURLcode code = send_request(self, url, &current);
         url = NULL;
-        self->get(self->handle, CURLINFO_REDIRECT_URL, &url);
+        self->curl.get(self->handle, CURLINFO_REDIRECT_URL, &url);
         if (code != CURLE_OK || url == NULL) {
             return judge(&current, code);
         }

@@ -1,18 +1,15 @@
-/* HTTP requests to the hub, through a libcurl that is loaded only now. */
+/* HTTP requests to the hub. */
 #ifndef HUB_CLIENT_H
 #define HUB_CLIENT_H
 
-#include <curl/curl.h>
-
+#include "hub/libcurl.h"
 #include "hub/source.h"
 
 typedef struct hub_client {
     const hub_source *source;
     hub_path token;
+    libcurl curl;
     CURL *handle;
-    CURLcode (*set)(CURL *handle, CURLoption option, ...);
-    CURLcode (*get)(CURL *handle, CURLINFO what, ...);
-    CURLcode (*perform)(CURL *handle);
     char failure[CURL_ERROR_SIZE];
 } hub_client;
 
