@@ -13,7 +13,7 @@ from support.models import CHATML, TinyModel
 from support.server import PROGRAM, ROOT, Server, plimsoll
 from support.terminal import Terminal
 
-COMMANDS = ["serve", "plan", "run", "chat", "pull", "tokenize"]
+COMMANDS = ["serve", "plan", "run", "chat", "bench", "pull", "tokenize"]
 GREEDY = ["--device", "cpu", "--temperature", 0, "--max-tokens", 24]
 
 
