@@ -10,6 +10,7 @@
 #include "base/assert.h"
 #include "base/math.h"
 #include "os/memory.h"
+#include "os/thread.h"
 #include "text/chat.h"
 
 static volatile uint64_t allocations;
@@ -103,26 +104,37 @@ static void run_job(const checkpoint *files, string line) {
     (void)fflush(stdout);
 }
 
-int main(int count, char **words) {
-    static checkpoint files;
-    arena kept;
-    arena scratch;
-    plim_error error = {.message = "usage: render_chats MODEL"};
-    if (count != 2 || !os_arena_open(&kept, GIB, &error) || !os_arena_open(&scratch, GIB, &error) ||
-        !checkpoint_open(&files, words[1], true, &kept, &scratch, &error)) {
-        (void)fprintf(stderr, "%s\n", error.message);
-        return 1;
-    }
-    size_t kept_used = kept.used_bytes;
-    size_t scratch_used = scratch.used_bytes;
+static void *run_jobs(void *context) {
+    const checkpoint *files = context;
+    size_t kept_used = files->kept->used_bytes;
+    size_t scratch_used = files->scratch->used_bytes;
     char *line = NULL;
     size_t capacity = 0;
     for (ssize_t length; (length = getline(&line, &capacity, stdin)) > 0;) {
-        run_job(&files, (string){line, (size_t)length});
-        kept.used_bytes = kept_used;
-        scratch.used_bytes = scratch_used;
+        run_job(files, (string){line, (size_t)length});
+        files->kept->used_bytes = kept_used;
+        files->scratch->used_bytes = scratch_used;
     }
     free(line);
+    return NULL;
+}
+
+/* The work is done on a stack of the size that the engine's threads have. */
+int main(int count, char **words) {
+    static checkpoint files;
+    static arena kept;
+    static arena scratch;
+    os_thread worker = {0};
+    plim_error error = {.message = "usage: render_chats MODEL"};
+    void *stack = os_map(OS_STACK_BYTES, &error);
+    if (count != 2 || stack == NULL || !os_arena_open(&kept, GIB, &error) ||
+        !os_arena_open(&scratch, GIB, &error) ||
+        !checkpoint_open(&files, words[1], true, &kept, &scratch, &error) ||
+        !os_thread_start(&worker, "render", stack, run_jobs, &files, &error)) {
+        (void)fprintf(stderr, "%s\n", error.message);
+        return 1;
+    }
+    os_thread_join(&worker);
     checkpoint_close(&files);
     return 0;
 }

@@ -24,10 +24,10 @@ typedef struct builtin {
     const char *name; /* NULL ends a table */
     value (*run)(renderer *self, const invocation *call);
     const char *parameters[PARAMETERS_MAX];
-    uint8_t required;
-    int variant; /* tells apart the names that share a function */
+    uint16_t required;
     bool variadic;
     bool changes_subject;
+    int variant; /* tells apart the names that share a function */
 } builtin;
 
 extern const builtin jinja_text_filters[];

@@ -74,10 +74,10 @@ void dict_merge_repeats(renderer *self, value dict) {
     value places =
         sequence_copy(self, (value){.kind = VALUE_RANGE, .range = {0, 2, count}}, VALUE_LIST);
     list_sort(self, places, sequence_from(self, dict), false);
-    value *first = NULL;
+    value *first = items;
     for (uint32_t i = 0; i < count; i++) {
         value *entry = items + places.members->items[i].integer;
-        if (first != NULL && value_equal(self, *first, *entry)) {
+        if (i > 0 && value_equal(self, *first, *entry)) {
             first[1] = entry[1];
             entry->kind = VALUE_ABSENT;
         } else {

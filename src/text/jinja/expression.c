@@ -88,7 +88,7 @@ static bool has_item(parser *self, const char *closing, bool first) {
 
 static node *parse_container(parser *self, value_kind kind, const char *closing) {
     node *result = make_container(self, kind);
-    for (node **tail = &result->items; has_item(self, closing, result->items == NULL);
+    for (node **tail = &result->items; has_item(self, closing, tail == &result->items);
          tail = &(*tail)->next) {
         *tail = parse_expression(self);
         if (kind == VALUE_DICT) {

@@ -8,10 +8,11 @@
 #include "base/arena.h"
 #include "base/error.h"
 #include "base/math.h"
+#include "os/thread.h"
 
 enum {
     /* Recursion stops here, whether it is the template's, a macro's or a nested value's. */
-    JINJA_STACK_BYTES_MAX = 192 << 10,
+    JINJA_STACK_BYTES_MAX = OS_STACK_BYTES / 2,
     /* Copying or comparing this many bytes counts as one step. */
     BYTES_PER_STEP = 256,
 };

@@ -35,8 +35,7 @@ class Renderer:
     """The driver on a model's files, for use in a `with` statement."""
 
     def __init__(self, model):
-        # The stack of an engine thread. Sanitized builds keep within it too.
-        command = ["sh", "-c", 'ulimit -s 512; exec "$0" "$1"', BUILD / "tests/render_chats", model]
+        command = [BUILD / "tests/render_chats", model]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def __enter__(self):
