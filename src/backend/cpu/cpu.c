@@ -39,7 +39,7 @@ static void plan_regions(void *state, const step_limits *limits, plan *regions) 
     self->context = limits->context;
     uint64_t input_bytes = 0;
     uint64_t parts_bytes = 0;
-    uint64_t scratch_bytes = code->vocabulary * sizeof(candidate);
+    uint64_t scratch_bytes = 0;
     for (const operation *op = code->operations; op < code->operations + code->operation_count;
          op++) {
         if (op->kind == OPERATION_MATMUL) {
@@ -49,6 +49,8 @@ static void plan_regions(void *state, const step_limits *limits, plan *regions) 
         } else if (op->kind == OPERATION_ATTEND) {
             parts_bytes = MAX(parts_bytes, cpu_attend_parts_bytes(self, op));
             scratch_bytes = MAX(scratch_bytes, cpu_attend_scratch_bytes(op));
+        } else if (op->kind == OPERATION_SAMPLE) {
+            scratch_bytes = MAX(scratch_bytes, cpu_sample_scratch_bytes(op));
         }
     }
     self->logit_rows = limits->logit_rows;

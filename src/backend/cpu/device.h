@@ -51,6 +51,7 @@ void cpu_normalise(const cpu_device *self, norm settings, const float *input, fl
 void cpu_embed(const cpu_pass *pass, const operation *op);
 void cpu_angles(const cpu_pass *pass, const operation *op);
 void cpu_gather(const cpu_pass *pass, const operation *op);
+uint64_t cpu_sample_scratch_bytes(const operation *op);
 void cpu_sample(const cpu_pass *pass, const operation *op);
 
 /* matrix.c */

@@ -59,7 +59,12 @@ void cpu_gather(const cpu_pass *pass, const operation *op) {
     }
 }
 
+uint64_t cpu_sample_scratch_bytes(const operation *op) {
+    return op->input->width * (sizeof(candidate) + sizeof(float));
+}
+
 void cpu_sample(const cpu_pass *pass, const operation *op) {
+    candidate *candidates = pass->scratch;
     const cpu_device *self = pass->device;
     const step *work = self->step;
     FOR_EACH_TASK (pass, i, pass->row_count) {
@@ -73,7 +78,8 @@ void cpu_sample(const cpu_pass *pass, const operation *op) {
             .vocabulary = op->input->width,
             .position = work->positions[output.row],
             .known = output.known,
-            .candidates = pass->scratch,
+            .candidates = candidates,
+            .adjusted = (float *)(candidates + op->input->width),
         };
         sample_row(&task, &work->results[pass->first_output + i]);
     }

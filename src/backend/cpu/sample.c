@@ -4,27 +4,36 @@
 
 #include "base/math.h"
 
+/* The first token from `token` on whose logit is above `threshold`, or the vocabulary's size. */
+static uint32_t next_above(const sample_task *task, const float *logits, uint32_t token,
+                           float threshold) {
+    if (token == task->vocabulary || logits[token] > threshold) {
+        return token;
+    }
+    return token +
+           (uint32_t)task->kernels->find_above(logits + token, task->vocabulary - token, threshold);
+}
+
 /* The `count` highest logits, in order. NaN counts as the lowest of all. */
-static void find_top(const sample_task *task, uint32_t count, plim_scored_token *top) {
+static void find_top(const sample_task *task, const float *logits, uint32_t count,
+                     plim_scored_token *top) {
     uint32_t found = 0;
-    for (uint32_t token = 0; token < task->vocabulary; token++) {
-        float logit = task->logits[token];
-        if (found == count && !(logit > top[count - 1].score)) {
-            continue;
-        }
-        logit = isnan(logit) ? -INFINITY : logit;
+    for (uint32_t token = 0; token < task->vocabulary;) {
+        float logit = isnan(logits[token]) ? -INFINITY : logits[token];
         found += found < count;
         uint32_t place = found - 1;
         for (; place > 0 && logit > top[place - 1].score; place--) {
             top[place] = top[place - 1];
         }
         top[place] = (plim_scored_token){(plim_token)token, logit};
+        token =
+            found < count ? token + 1 : next_above(task, logits, token + 1, top[count - 1].score);
     }
 }
 
 static void score(const sample_task *task, step_result *result) {
     uint32_t count = MAX(task->settings->top_logprobs, 1);
-    find_top(task, count, result->top);
+    find_top(task, task->logits, count, result->top);
     float highest = result->top[0].score;
     float log_total =
         logf(task->kernels->sum_exponentials(task->logits, task->vocabulary, highest));
@@ -34,27 +43,23 @@ static void score(const sample_task *task, step_result *result) {
     result->chosen.score = task->logits[result->chosen.token] - highest - log_total;
 }
 
-/* Makes a candidate of every token, with biases and penalties applied, and returns the best. */
-static candidate adjust(const sample_task *task) {
+/* The logits with biases and penalties applied. */
+static const float *adjust(const sample_task *task) {
     const sampler *settings = task->settings;
-    candidate *all = task->candidates;
-    for (uint32_t token = 0; token < task->vocabulary; token++) {
-        all[token] = (candidate){.token = (plim_token)token, .logit = task->logits[token]};
-    }
-    for (uint32_t i = 0; i < settings->bias_count; i++) {
-        all[settings->biases[i].token].logit += settings->biases[i].score;
-    }
     bool penalises = sampler_has_penalties(settings);
-    candidate best = {.logit = -INFINITY};
-    for (uint32_t token = 0; token < task->vocabulary; token++) {
-        if (penalises && task->seen[token] != 0) {
-            all[token].logit = sampler_penalise(settings, all[token].logit, task->seen[token]);
-        }
-        if (all[token].logit > best.logit) {
-            best = all[token];
+    if (settings->bias_count == 0 && !penalises) {
+        return task->logits;
+    }
+    float *logits = memcpy(task->adjusted, task->logits, task->vocabulary * sizeof(float));
+    for (uint32_t i = 0; i < settings->bias_count; i++) {
+        logits[settings->biases[i].token] += settings->biases[i].score;
+    }
+    for (uint32_t token = 0; penalises && token < task->vocabulary; token++) {
+        if (task->seen[token] != 0) {
+            logits[token] = sampler_penalise(settings, logits[token], task->seen[token]);
         }
     }
-    return best;
+    return logits;
 }
 
 static void swap(candidate *a, candidate *b) {
@@ -128,20 +133,52 @@ static uint32_t keep_from(candidate *all, uint32_t count, float lowest_logit) {
     return kept;
 }
 
-static uint32_t filter(const sample_task *task, float best_logit) {
+static float lowest_rank(const candidate *all, uint32_t count) {
+    float lowest = INFINITY;
+    for (uint32_t i = 0; i < count; i++) {
+        lowest = MIN(lowest, all[i].rank);
+    }
+    return lowest;
+}
+
+/* Makes candidates of the top k tokens within reach of the best. Whenever too many have gathered
+ * they are cut back, which raises the bar, so the scan skips almost all of a vocabulary. */
+static uint32_t gather(const sample_task *task, const float *logits, float best_logit) {
     const sampler *settings = task->settings;
     candidate *all = task->candidates;
-    for (uint32_t i = 0; i < task->vocabulary; i++) {
-        all[i].logit = (all[i].logit - best_logit) / settings->temperature;
-        all[i].rank = all[i].logit;
-        all[i].mass = 1;
+    uint32_t top_k = settings->top_k != 0 ? settings->top_k : task->vocabulary;
+    uint64_t limit = (uint64_t)2 * top_k;
+    float bar = nextafterf(best_logit - SAMPLER_REACH * settings->temperature, -INFINITY);
+    uint32_t count = 0;
+    for (uint32_t token = 0; (token = next_above(task, logits, token, bar)) < task->vocabulary;
+         token++) {
+        all[count++] = (candidate){
+            .token = (plim_token)token,
+            .logit = (logits[token] - best_logit) / settings->temperature,
+            .rank = logits[token],
+            .mass = 1,
+        };
+        if (count == limit) {
+            count = keep_highest(all, count, top_k);
+            bar = nextafterf(lowest_rank(all, count), -INFINITY);
+            limit = (uint64_t)2 * count; /* ties may have kept more than k */
+        }
     }
-    uint32_t count = keep_from(all, task->vocabulary, -SAMPLER_REACH);
-    if (settings->top_k != 0 && settings->top_k < count) {
-        count = keep_highest(all, count, settings->top_k);
-    }
-    if (settings->top_p < 1) {
-        count = keep_highest(all, count, settings->top_p * weigh(all, count));
+    return top_k < count ? keep_highest(all, count, top_k) : count;
+}
+
+static uint32_t keep_likeliest(candidate *all, uint32_t count, float share) {
+    double total = weigh(all, count);
+    /* Whatever lies below this weighs less together than may be dropped, so it goes at once. */
+    float negligible = (float)log((1 - share) * total / count / 2);
+    return keep_highest(all, keep_from(all, count, negligible), share * total);
+}
+
+static uint32_t filter(const sample_task *task, uint32_t count) {
+    const sampler *settings = task->settings;
+    candidate *all = task->candidates;
+    if (settings->top_p < 1 && count > 0) {
+        count = keep_likeliest(all, count, settings->top_p);
     }
     if (settings->min_p > 0) {
         count = keep_from(all, count, logf(settings->min_p));
@@ -149,33 +186,23 @@ static uint32_t filter(const sample_task *task, float best_logit) {
     return settings->typical_p < 1 ? keep_typical(all, count, settings->typical_p) : count;
 }
 
-static plim_token find_likeliest(const sample_task *task) {
-    plim_scored_token best = {0, -INFINITY};
-    for (uint32_t token = 0; token < task->vocabulary; token++) {
-        if (task->logits[token] > best.score) {
-            best = (plim_scored_token){(plim_token)token, task->logits[token]};
-        }
-    }
-    return best.token;
-}
-
 static plim_token choose(const sample_task *task) {
     const sampler *settings = task->settings;
-    if (settings->temperature == 0 && settings->bias_count == 0 &&
-        !sampler_has_penalties(settings)) {
-        return find_likeliest(task);
+    const float *logits = adjust(task);
+    plim_scored_token best = {0};
+    find_top(task, logits, 1, &best);
+    if (settings->temperature == 0) {
+        return best.token;
     }
-    candidate best = adjust(task);
-    uint32_t count = settings->temperature == 0 ? 0 : filter(task, best.logit);
-    float highest = -INFINITY;
+    uint32_t count = filter(task, gather(task, logits, best.score));
+    plim_scored_token winner = {best.token, -INFINITY};
     for (const candidate *each = task->candidates; each < task->candidates + count; each++) {
         float draw = each->logit + sampler_noise(settings->seed, task->position, each->token);
-        if (draw > highest) {
-            highest = draw;
-            best = *each;
+        if (draw > winner.score) {
+            winner = (plim_scored_token){each->token, draw};
         }
     }
-    return best.token;
+    return winner.token;
 }
 
 void sample_row(const sample_task *task, step_result *result) {

@@ -20,7 +20,9 @@ typedef struct sample_task {
     uint32_t vocabulary;
     uint32_t position;
     plim_token known;
-    candidate *candidates; /* scratch, one for each token of the vocabulary */
+    /* Scratch, with an entry for each token of the vocabulary. */
+    candidate *candidates;
+    float *adjusted;
 } sample_task;
 
 void sample_row(const sample_task *task, step_result *result);

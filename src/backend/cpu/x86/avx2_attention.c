@@ -8,7 +8,9 @@
 #include "base/math.h"
 
 enum {
-    QUERIES_MAX = 4,
+    QUERIES_MAX = 4,   /* at a time: enough sums to keep both multipliers busy */
+    SLICE_VECTORS = 2, /* of a value, weighed at a time */
+    TURN = 4,          /* columns or positions in one turn of a loop */
     PAGE_VECTORS = PAGE_TOKENS / LANES,
 };
 
@@ -24,11 +26,14 @@ SPECIALISED void score_page(const attention_task *task, const attention_query *q
     for (size_t i = 0; i < count; i++) {
         sums[i][0] = sums[i][1] = _mm256_setzero_ps();
     }
-    for (size_t pair = 0; pair < width; pair += 2) {
-        prefetch(keys + (width + pair) * PAGE_TOKENS, 0);
+    for (size_t first = 0; first < width; first += TURN) {
         UNROLLED
-        for (size_t column = pair; column < pair + 2; column++) {
+        for (size_t done = 0; done < TURN; done++) {
+            size_t column = first + done;
             const uint16_t *line = keys + column * PAGE_TOKENS;
+            if (done % 2 == 0) {
+                prefetch(line + width * PAGE_TOKENS, 0);
+            }
             __m256 key[] = {load_f16(line), load_f16(line + LANES)};
             UNROLLED
             for (size_t i = 0; i < count; i++) {
@@ -79,12 +84,23 @@ typedef struct weighing {
     size_t end;
 } weighing;
 
+SPECIALISED void weigh_position(weighing work, size_t count, const uint16_t *values, size_t at,
+                                size_t vectors, __m256 sums[][SLICE_VECTORS]) {
+    __m256 value[] = {load_f16(values), load_f16(values + (vectors - 1) * LANES)};
+    UNROLLED
+    for (size_t i = 0; i < count * vectors; i++) {
+        __m256 *sum = &sums[i / vectors][i % vectors];
+        *sum =
+            _mm256_fmadd_ps(value[i % vectors], _mm256_set1_ps(work.shares[i / vectors][at]), *sum);
+    }
+}
+
 /* Adds to `vectors` vectors of each query's sums, from `column` on. Meanwhile it fetches a like
  * part of the next segment's keys. */
-SPECIALISED void weigh_columns(const attention_task *task, weighing work, size_t count,
-                               size_t column, size_t vectors) {
+SPECIALISED void weigh_slice(const attention_task *task, weighing work, size_t count, size_t column,
+                             size_t vectors) {
     size_t width = task->head_width;
-    __m256 sums[QUERIES_MAX][2];
+    __m256 sums[QUERIES_MAX][SLICE_VECTORS];
     UNROLLED
     for (size_t i = 0; i < count * vectors; i++) {
         const float *from = work.queries[i / vectors].result->sums + column + i % vectors * LANES;
@@ -92,22 +108,23 @@ SPECIALISED void weigh_columns(const attention_task *task, weighing work, size_t
     }
     for (size_t at = work.first; at < work.end;) {
         size_t page = at / PAGE_TOKENS;
+        size_t end = MIN(work.end, (page + 1) * PAGE_TOKENS);
         const uint16_t *next = task->pages[SEGMENT_PAGES + page];
         const uint16_t *keys = (next != NULL ? next : task->pages[page]) + column * PAGE_TOKENS;
         const uint16_t *values =
             task->pages[page] + (PAGE_TOKENS + at % PAGE_TOKENS) * width + column;
-        for (size_t end = MIN(work.end, (page + 1) * PAGE_TOKENS); at < end; at++) {
-            prefetch(keys, at % PAGE_TOKENS * vectors * LANES * sizeof(uint16_t));
-            __m256 value[] = {load_f16(values), load_f16(values + (vectors - 1) * LANES)};
-            values += width;
+        for (; at + TURN <= end; at += TURN) {
             UNROLLED
-            for (size_t i = 0; i < count; i++) {
-                __m256 share = _mm256_set1_ps(work.shares[i][at]);
-                UNROLLED
-                for (size_t vector = 0; vector < vectors; vector++) {
-                    sums[i][vector] = _mm256_fmadd_ps(value[vector], share, sums[i][vector]);
+            for (size_t i = 0; i < TURN; i++, values += width) {
+                if (i % 2 == 0) {
+                    prefetch(keys, 0);
+                    keys += vectors * 2 * LANES;
                 }
+                weigh_position(work, count, values, at + i, vectors, sums);
             }
+        }
+        for (; at < end; at++, values += width) {
+            weigh_position(work, count, values, at, vectors, sums);
         }
     }
     UNROLLED
@@ -120,10 +137,10 @@ SPECIALISED void weigh_columns(const attention_task *task, weighing work, size_t
 SPECIALISED void weigh_values(const attention_task *task, weighing work, size_t count) {
     size_t column = 0;
     for (; column + LANES < task->head_width; column += (size_t)2 * LANES) {
-        weigh_columns(task, work, count, column, 2);
+        weigh_slice(task, work, count, column, 2);
     }
     if (column < task->head_width) {
-        weigh_columns(task, work, count, column, 1);
+        weigh_slice(task, work, count, column, 1);
     }
 }
 
