@@ -22,6 +22,10 @@ endforeach()
 # The seal test preloads this into the server.
 add_library(call_counter MODULE preload/call_counter.c)
 
+# The server loads this in place of a GPU's module.
+add_library(failing_device MODULE modules/failing_device.c)
+target_link_libraries(failing_device core)
+
 if(TARGET plimsoll-cuda)
     add_subdirectory(gpu)
 endif()
