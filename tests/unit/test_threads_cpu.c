@@ -65,7 +65,7 @@ static void describe(rig *self, uint32_t window) {
     attention->query.matrix = add_weight(self, ENCODING_Q4_K, HEADS * HEAD_WIDTH, WIDTH);
     attention->key.matrix = add_weight(self, ENCODING_Q4_K, KV_HEADS * HEAD_WIDTH, WIDTH);
     attention->value.matrix = add_weight(self, ENCODING_Q6_K, KV_HEADS * HEAD_WIDTH, WIDTH);
-    attention->value.bias = add_weight(self, ENCODING_F32, 1, KV_HEADS * HEAD_WIDTH);
+    attention->query.bias = add_weight(self, ENCODING_F32, 1, HEADS * HEAD_WIDTH);
     attention->output.matrix = add_weight(self, ENCODING_BF16, WIDTH, HEADS * HEAD_WIDTH);
     feed_forward_layer *feed_forward = &self->layer.feed_forward;
     feed_forward->input_norm = gains;
@@ -189,6 +189,7 @@ TEST(results_do_not_depend_on_batch_chunks_or_threads) {
             expect_results(open_rig(*set, 3, windows[i]), whole->results, 4);
             if (*set != &portable_kernels) {
                 expect_results(open_rig(*set, 2, windows[i]), whole->results, 90);
+                expect_results(open_rig(*set, 1, windows[i]), whole->results, 1);
             }
             close_rig(whole);
         }

@@ -1,84 +1,16 @@
-/* OPERATION_ROTATE, which fills the paged cache, and OPERATION_ATTEND, which reads it.
+/* OPERATION_ATTEND across the workers.
  *
  * A query's result is its segments' parts, merged in order of position. The parts do not depend on
  * one another, so it makes no difference whether one worker computes them all or several do. */
 #include <math.h>
 
-#include "backend/cpu/device.h"
+#include "backend/cpu/pages.h"
 
 enum {
     BUNDLE_QUERIES = 48,  /* that go through a segment while it is in the cache */
     TASKS_PER_WORKER = 8, /* enough to even out tasks of unequal length */
     SLICE_SEGMENTS_LEAST = 2,
 };
-
-static const uint32_t *pages_of(const step *work, uint32_t row) {
-    return work->page_tables + (size_t)work->slots[row] * work->page_table_stride;
-}
-
-static uint16_t *head_in_page(const cpu_device *self, const cache *state, uint32_t page,
-                              uint32_t kv_head) {
-    char *start = (char *)cpu_resolve(self, state->address) + page * state->page_bytes;
-    return (uint16_t *)(void *)start + (size_t)kv_head * 2 * PAGE_TOKENS * state->head_width;
-}
-
-static uint32_t group_of(const attention_fields *fields) {
-    return fields->heads / fields->cache->kv_heads;
-}
-
-/* ---- Rotating ---- */
-
-static void rotate_head(const cpu_device *self, norm head_norm, const float *restrict angles,
-                        size_t width, float *restrict head) {
-    if (head_norm.weight != NULL) {
-        cpu_normalise(self, head_norm, head, head);
-    }
-    size_t half = width / 2;
-    for (size_t i = 0; i < half; i++) {
-        float first = head[i];
-        float second = head[half + i];
-        head[i] = first * angles[i] - second * angles[half + i];
-        head[half + i] = second * angles[i] + first * angles[half + i];
-    }
-}
-
-/* One row's key and value for a KV head, and the queries that read it. */
-static void rotate_group(const cpu_device *self, const operation *op, uint32_t row,
-                         uint32_t kv_head) {
-    const attention_fields *fields = &op->attention;
-    size_t width = fields->cache->head_width;
-    size_t group = group_of(fields);
-    const float *angles = cpu_row(self, fields->angles, row);
-    float *heads = cpu_row(self, op->input, row);
-    for (size_t i = 0; i < group; i++) {
-        rotate_head(self, fields->query_norm, angles, width, heads + (kv_head * group + i) * width);
-    }
-    float *key = heads + (fields->heads + kv_head) * width;
-    const float *value = key + fields->cache->kv_heads * width;
-    rotate_head(self, fields->key_norm, angles, width, key);
-
-    uint32_t position = self->step->positions[row];
-    uint32_t page = pages_of(self->step, row)[position / PAGE_TOKENS];
-    size_t place = position % PAGE_TOKENS;
-    uint16_t *stored = head_in_page(self, fields->cache, page, kv_head);
-    uint16_t narrow_key[HEAD_WIDTH_MAX];
-    self->kernels->narrow(key, width, narrow_key);
-    for (size_t i = 0; i < width; i++) {
-        stored[i * PAGE_TOKENS + place] = narrow_key[i];
-    }
-    self->kernels->narrow(value, width, stored + (PAGE_TOKENS + place) * width);
-}
-
-/* Neighbouring rows write to the same cache lines of keys, so one worker takes a page's worth. */
-void cpu_rotate(const cpu_pass *pass, const operation *op) {
-    uint32_t kv_heads = op->attention.cache->kv_heads;
-    FOR_EACH_TASK (pass, task, kv_heads * divide_up(pass->row_count, PAGE_TOKENS)) {
-        uint32_t first = task / kv_heads * PAGE_TOKENS;
-        for (uint32_t row = first; row < MIN(first + PAGE_TOKENS, pass->row_count); row++) {
-            rotate_group(pass->device, op, row, task % kv_heads);
-        }
-    }
-}
 
 /* ---- Parts ---- */
 
@@ -147,6 +79,7 @@ typedef struct query {
 
 /* Queries of one sequence that share a KV head, in order of position. */
 typedef struct bundle {
+    const uint32_t *pages;
     uint32_t kv_head;
     uint32_t count;
     query queries[BUNDLE_QUERIES];
@@ -179,7 +112,10 @@ static void find_bundle(const step *work, const attention_fields *fields, const 
         uint32_t head = found->kv_head * group + (first + i) % group;
         found->queries[i] = (query){row, head, seen_by(work, fields, row)};
     }
-    found->seen = (range){found->queries[0].seen.first, found->queries[found->count - 1].seen.end};
+    uint32_t last_row = span->first_row + (first + found->count - 1) / group;
+    found->seen.first = seen_by(work, fields, span->first_row + first / group).first;
+    found->seen.end = seen_by(work, fields, last_row).end;
+    found->pages = pages_of(work, last_row);
 }
 
 static bool sees_segment(range seen, uint32_t segment) {
@@ -207,11 +143,11 @@ static void attend_segment(const cpu_device *self, const operation *op, const bu
             };
         }
     }
-    const uint32_t *pages = pages_of(self->step, all->queries[0].row);
+
     for (uint32_t i = 0; i < COUNT_OF(task.pages); i++) {
         uint32_t page = segment * SEGMENT_PAGES + i;
         if (page >= all->seen.first / PAGE_TOKENS && page * PAGE_TOKENS < all->seen.end) {
-            task.pages[i] = head_in_page(self, fields->cache, pages[page], all->kv_head);
+            task.pages[i] = head_in_page(self, fields->cache, all->pages[page], all->kv_head);
         }
     }
     self->kernels->attend(&task);

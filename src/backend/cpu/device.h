@@ -84,10 +84,12 @@ uint64_t cpu_matmul_input_bytes(const cpu_device *self, const operation *op, uin
 uint64_t cpu_matmul_scratch_bytes(const cpu_device *self, const operation *op);
 void cpu_matmul(const cpu_pass *pass, const operation *op);
 
+/* rotate.c */
+void cpu_rotate(const cpu_pass *pass, const operation *op);
+
 /* attention.c */
 uint64_t cpu_attend_parts_bytes(const cpu_device *self, const operation *op);
 uint64_t cpu_attend_scratch_bytes(const operation *op);
-void cpu_rotate(const cpu_pass *pass, const operation *op);
 void cpu_attend(const cpu_pass *pass, const operation *op);
 
 /* Runs the statement after it for each of `count` tasks that falls to this worker. */

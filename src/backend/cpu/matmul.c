@@ -195,10 +195,13 @@ static void compute_task(const cpu_pass *pass, const operation *op, const matmul
     }
 }
 
-/* Tasks shrink as the tiles run out: long streams at first, and then an even finish. */
-static uint32_t task_tiles(const cpu_pass *pass, uint32_t tiles_left) {
-    uint64_t share = divide_up(tiles_left, (uint64_t)2 * pass->device->threads);
-    return (uint32_t)MIN(tiles_left, round_up(share, pass->row_count == 1 ? STREAMS : 1));
+/* Tasks shrink as the tiles run out: long streams at first, and then an even finish. A lone row's
+ * come in whole sets of streams, unless that leaves too few to go round. */
+static uint32_t task_tiles(const cpu_pass *pass, const matmul_view *view, uint32_t first) {
+    uint64_t shares = (uint64_t)2 * pass->device->threads;
+    uint32_t left = view->tile_count - first;
+    bool in_sets = pass->row_count == 1 && view->tile_count >= shares * STREAMS;
+    return (uint32_t)MIN(left, round_up(divide_up(left, shares), in_sets ? STREAMS : 1));
 }
 
 void cpu_matmul(const cpu_pass *pass, const operation *op) {
@@ -219,7 +222,7 @@ void cpu_matmul(const cpu_pass *pass, const operation *op) {
 
     uint32_t drawn = workers_next_task(self->team);
     for (uint32_t task = 0, first = 0; first < view.tile_count; task++) {
-        uint32_t end = first + task_tiles(pass, view.tile_count - first);
+        uint32_t end = first + task_tiles(pass, &view, first);
         if (task == drawn) {
             compute_task(pass, op, &view, first, end);
             drawn = workers_next_task(self->team);

@@ -205,10 +205,10 @@ static void unpack_codes(panel_shape shape, const void *panel, size_t row, float
             (const char *)panel + layout_block_offset(layout, first / BLOCK_COLUMNS);
         const int8_t *factors = (const int8_t *)block + row;
         size_t column = first % BLOCK_COLUMNS;
+        size_t group = column / group_columns;
         float scale = layout.scaling == SCALING_BLOCKS
                           ? f16_to_float(((const uint16_t *)block)[row])
-                          : f16_to_float(panel_factors[row]) *
-                                (float)factors[column / group_columns * TILE_ROWS];
+                          : f16_to_float(panel_factors[row]) * (float)factors[group * TILE_ROWS];
         float offset =
             layout.scaling == SCALING_OFFSET_BLOCKS
                 ? f16_to_float(panel_factors[TILE_ROWS + row]) * (float)factors[TILE_ROWS]
