@@ -129,7 +129,8 @@ static void close_rig(rig *self) {
     free(self);
 }
 
-/* Advances each sequence by up to its count of rows, with an output for each of them. */
+/* Advances each sequence by up to its count of rows, and scores a known token at each of them: a
+ * step samples at most once for a sequence. */
 static void run_step(rig *self, const uint32_t counts[SEQUENCES]) {
     step *work = &self->work;
     *work = (step){
@@ -153,7 +154,7 @@ static void run_step(rig *self, const uint32_t counts[SEQUENCES]) {
             work->slots[row] = slot;
             work->positions[row] = self->done[slot]++;
             work->tokens[row] = (plim_token)(sampler_mix(work->positions[row]) % VOCABULARY);
-            work->outputs[work->output_count++] = (step_output){row, TOKEN_NONE};
+            work->outputs[work->output_count++] = (step_output){row, work->tokens[row]};
         }
     }
     assert_true(cpu_backend.run(&self->device, work, NULL));
