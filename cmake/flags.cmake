@@ -10,7 +10,8 @@ endif()
 add_compile_definitions(_GNU_SOURCE)
 
 if(PLIMSOLL_SANITIZE)
-    list(APPEND c_flags -fsanitize=${PLIMSOLL_SANITIZE} -fno-sanitize-recover=all -g)
+    # Line tables only: tracking variables through the unrolled kernels is slow to compile.
+    list(APPEND c_flags -fsanitize=${PLIMSOLL_SANITIZE} -fno-sanitize-recover=all -g1)
     add_link_options(-fsanitize=${PLIMSOLL_SANITIZE})
     # Sanitizers keep their own state on each thread's stack.
     add_compile_definitions(OS_STACK_BYTES=4194304UL)
