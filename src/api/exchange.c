@@ -14,12 +14,17 @@ yyjson_val *exchange_parse(exchange *self, string body, plim_error *error) {
     return root;
 }
 
+void exchange_respond(exchange *self, http_response response, reply_kind reply) {
+    response.origin = self->origin;
+    http_respond(&self->api->http, self->slot, &response);
+    self->record.status = response.status;
+    self->reply = reply;
+}
+
 static void respond(exchange *self, int status, const char *headers, reply_kind reply) {
     http_response response = {
         .status = status, .content_type = JSON_CONTENT_TYPE, .headers = headers};
-    http_respond(&self->api->http, self->slot, &response);
-    self->status = status;
-    self->reply = reply;
+    exchange_respond(self, response, reply);
 }
 
 void exchange_reply(exchange *self, int status, reply_kind reply) {

@@ -3,17 +3,22 @@
  *     server.c           the process's plan; starting and stopping
  *     report.c           that plan as JSON
  *     routes.c           which path goes where; the handler that http/ calls
+ *     access.c           the key, and foreign hosts and origins
+ *     log.c, metrics.c   what is kept of each request
  *     exchange.c         errors and other replies of one piece
  *     generation.c       a generation_request -> the engine -> pieces (choice.c for each choice)
  *     openai_request.c   OpenAI's wire form -> a generation_request
  *     openai_reply.c     pieces and errors -> OpenAI's wire form
  *     tokens.c           /tokenize and /detokenize
- *     status.c           /health, /memory and /v1/models
+ *     status.c           /health, /memory, /metrics and /v1/models
  */
 #ifndef API_EXCHANGE_H
 #define API_EXCHANGE_H
 
+#include "api/access.h"
 #include "api/generation.h"
+#include "api/log.h"
+#include "api/metrics.h"
 #include "api/server.h"
 #include "base/json.h"
 #include "http/http.h"
@@ -26,6 +31,8 @@ typedef struct api {
     uint32_t request_count; /* that the engine can hold, running and waiting */
     exchange *exchanges;    /* one for each connection */
     choice *choices;        /* [request_count] */
+    request_log *log;
+    char *log_stack;
     /* Scratch, good while one request is being read. */
     arena json;
     arena tokens;
@@ -35,6 +42,8 @@ typedef struct api {
     /* From the start on. */
     plim_engine *engine;
     server_report report;
+    access_rules access;
+    request_metrics metrics;
     uint64_t started_seconds;
     uint64_t next_id;
     list free_choices;
@@ -61,6 +70,7 @@ typedef struct held_result {
 typedef struct status_snapshot {
     plim_stats stats;
     uint64_t measured_bytes[PLAN_DEVICES_MAX];
+    request_metrics metrics;
 } status_snapshot;
 
 struct exchange {
@@ -70,7 +80,8 @@ struct exchange {
     void (*write_error)(const exchange *self, writer *out); /* in the route's protocol */
     reply_kind reply;
     uint64_t piece_count;
-    int status;
+    const char *origin; /* that CORS is open to, or NULL */
+    request_record record;
     plim_error error;
     union {
         generation generation;
@@ -91,6 +102,9 @@ http_handler api_open(api *self);
 
 /* The body as a JSON object, in the API's scratch. NULL if it is anything else. */
 yyjson_val *exchange_parse(exchange *self, string body, plim_error *error);
+/* Replies with any head. */
+void exchange_respond(exchange *self, http_response response, reply_kind reply);
+/* Replies with JSON. */
 void exchange_reply(exchange *self, int status, reply_kind reply);
 int exchange_status_for(const plim_error *error);
 /* Replies with the exchange's `error`. `headers` may be NULL. */
@@ -100,6 +114,6 @@ string token_text(const plim_engine *engine, plim_token token);
 
 /* tokens.c and status.c */
 route_handler route_tokenize, route_detokenize;
-route_handler route_health, route_memory, route_models, route_model;
+route_handler route_health, route_memory, route_metrics, route_models, route_model;
 
 #endif

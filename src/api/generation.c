@@ -9,6 +9,7 @@
 #include "api/exchange.h"
 #include "base/assert.h"
 #include "http/sse.h"
+#include "os/clock.h"
 
 enum {
     /* How far a stream may run ahead of a full socket before it rests. */
@@ -29,8 +30,25 @@ static choice *first_choice(const exchange *self) {
     return CONTAINER_OF(self->generation.choices.next, choice, link);
 }
 
+static plim_progress first_progress(const exchange *self) {
+    plim_progress progress = PLIM_INIT(plim_progress);
+    plim_get_progress(first_choice(self)->request, &progress);
+    return progress;
+}
+
+static void count_usage(exchange *self) {
+    token_usage *usage = &self->record.usage;
+    plim_progress progress = first_progress(self);
+    usage->generated += progress.generated_tokens;
+    if (first_choice(self)->index % self->generation.choices_per_prompt == 0) {
+        usage->prompt += progress.prompt_tokens;
+        usage->cached += progress.cached_tokens;
+    }
+}
+
 static void release_first(exchange *self) {
     choice *first = first_choice(self);
+    count_usage(self);
     plim_release(first->request);
     list_remove(&first->link);
     list_append(&self->api->free_choices, &first->link);
@@ -48,7 +66,7 @@ static void end(exchange *self) {
 
 static http_next fail(exchange *self, const plim_error *cause) {
     self->error = *cause;
-    self->status = HTTP_STATUS_SERVICE_UNAVAILABLE;
+    self->record.status = HTTP_STATUS_SERVICE_UNAVAILABLE;
     end(self);
     if (self->generation.reply.is_stream) {
         self->generation.piece = (piece){.kind = PIECE_FAILURE};
@@ -58,24 +76,8 @@ static http_next fail(exchange *self, const plim_error *cause) {
     if (self->piece_count > 0) {
         return HTTP_BROKEN;
     }
-    exchange_fail(self, self->status, NULL);
+    exchange_fail(self, self->record.status, NULL);
     return HTTP_PIECE;
-}
-
-static plim_progress first_progress(const exchange *self) {
-    plim_progress progress = PLIM_INIT(plim_progress);
-    plim_get_progress(first_choice(self)->request, &progress);
-    return progress;
-}
-
-static void count_usage(exchange *self) {
-    generation *work = &self->generation;
-    plim_progress progress = first_progress(self);
-    work->completion_tokens += progress.generated_tokens;
-    if (first_choice(self)->index % work->choices_per_prompt == 0) {
-        work->prompt_tokens += progress.prompt_tokens;
-        work->cached_tokens += progress.cached_tokens;
-    }
 }
 
 /* A whole reply starts when its first choice has finished, so until then it can be an error. */
@@ -112,13 +114,19 @@ static http_next advance_choices(exchange *self) {
     return HTTP_WAIT;
 }
 
+static void note_first_token(exchange *self) {
+    request_record *record = &self->record;
+    if (record->first_token_ns == 0 && first_progress(self).generated_tokens > 0) {
+        record->first_token_ns = os_now_ns() - record->started_ns;
+    }
+}
+
 static http_next advance(exchange *self) {
     generation *work = &self->generation;
     if (work->piece.kind == PIECE_CLOSING || work->piece.kind == PIECE_FAILURE) {
         return HTTP_DONE;
     }
     if (work->piece.kind == PIECE_FINISH) {
-        count_usage(self);
         release_first(self);
     }
     if (work->choice_count == 0) {
@@ -130,7 +138,11 @@ static http_next advance(exchange *self) {
                                            .message = "the server was stopped before it finished"};
         return fail(self, &stopped);
     }
-    return self->piece_count == 0 ? open_reply(self) : advance_choices(self);
+    http_next next = self->piece_count == 0 ? open_reply(self) : advance_choices(self);
+    if (work->choice_count > 0) {
+        note_first_token(self);
+    }
+    return next;
 }
 
 /* ---- Submitting ---- */
@@ -204,7 +216,6 @@ bool generation_start(exchange *self, const generation_request *request, plim_er
     api *shared = self->api;
     self->generation = (generation){
         .reply = request->reply,
-        .id = shared->next_id++,
         .created_seconds = (uint64_t)time(NULL),
         .choices_per_prompt = request->choices_per_prompt,
     };
@@ -214,10 +225,14 @@ bool generation_start(exchange *self, const generation_request *request, plim_er
         return false;
     }
     list_append(&shared->generating, &self->link);
-    exchange_reply(self, HTTP_STATUS_OK, (reply_kind){advance, request->reply.write, end});
+    self->record.is_generation = true;
+    self->record.id = shared->next_id++;
+    http_response head = {.status = HTTP_STATUS_OK, .content_type = JSON_CONTENT_TYPE};
     if (request->reply.is_stream) {
-        const http_response events = {HTTP_STATUS_OK, SSE_CONTENT_TYPE, SSE_HEADERS, true};
-        http_respond(&shared->http, self->slot, &events);
+        head.content_type = SSE_CONTENT_TYPE;
+        head.headers = SSE_HEADERS;
+        head.is_stream = true;
     }
+    exchange_respond(self, head, (reply_kind){advance, request->reply.write, end});
     return true;
 }

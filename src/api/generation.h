@@ -100,16 +100,11 @@ typedef struct choice {
 
 typedef struct generation {
     reply_options reply;
-    uint64_t id;
     uint64_t created_seconds;
     uint32_t choices_per_prompt;
     list choices; /* those not yet released */
     uint32_t choice_count;
     piece piece;
-    /* Complete by CLOSING. A prompt counts once, however many choices it has. */
-    uint64_t prompt_tokens;
-    uint64_t cached_tokens;
-    uint64_t completion_tokens;
 } generation;
 
 /* One choice for each prompt, under the model's own sampling settings. */

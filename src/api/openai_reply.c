@@ -26,11 +26,13 @@ typedef struct dialect {
 void openai_write_error(const exchange *self, writer *out) {
     const char *type = "invalid_request_error";
     const char *code = NULL;
-    if (self->status == HTTP_STATUS_TOO_MANY_REQUESTS) {
+    if (self->record.status == HTTP_STATUS_TOO_MANY_REQUESTS) {
         type = "rate_limit_error";
         code = "queue_full";
-    } else if (self->status == HTTP_STATUS_SERVICE_UNAVAILABLE) {
+    } else if (self->record.status == HTTP_STATUS_SERVICE_UNAVAILABLE) {
         type = "server_error";
+    } else if (self->record.status == HTTP_STATUS_UNAUTHORIZED) {
+        code = "invalid_api_key";
     } else if (self->error.status == PLIM_ERROR_TOO_LONG) {
         code = "context_length_exceeded";
     }
@@ -143,20 +145,20 @@ static void open_list(const dialect *form, uint32_t which, writer *out) {
 /* An object, left open inside its list of choices. */
 static void open_envelope(const exchange *self, const dialect *form, writer *out) {
     const generation *work = &self->generation;
-    writer_format(out, "{\"id\":\"%s-%016" PRIx64 "\",\"object\":\"%s\"", form->id_prefix, work->id,
-                  work->reply.is_stream ? form->chunk_object : form->object);
+    writer_format(out, "{\"id\":\"%s-%016" PRIx64 "\",\"object\":\"%s\"", form->id_prefix,
+                  self->record.id, work->reply.is_stream ? form->chunk_object : form->object);
     json_put_count_member(out, "created", work->created_seconds);
     json_put_string_member(out, "model", self->api->report.model_name);
     writer_put(out, ",\"choices\":[");
 }
 
-static void close_with_usage(const generation *work, writer *out) {
+static void close_with_usage(const token_usage *usage, writer *out) {
     writer_put(out, "],\"usage\":{");
-    json_put_count_member(out, "prompt_tokens", work->prompt_tokens);
-    json_put_count_member(out, "completion_tokens", work->completion_tokens);
-    json_put_count_member(out, "total_tokens", work->prompt_tokens + work->completion_tokens);
+    json_put_count_member(out, "prompt_tokens", usage->prompt);
+    json_put_count_member(out, "completion_tokens", usage->generated);
+    json_put_count_member(out, "total_tokens", usage->prompt + usage->generated);
     writer_put(out, ",\"prompt_tokens_details\":{");
-    json_put_count_member(out, "cached_tokens", work->cached_tokens);
+    json_put_count_member(out, "cached_tokens", usage->cached);
     writer_put(out, "}}}");
 }
 
@@ -211,7 +213,7 @@ static void write_whole(const exchange *self, const dialect *form, writer *out) 
         close_choice(current, work->reply.logprobs, out);
         break;
     case PIECE_CLOSING:
-        close_with_usage(work, out);
+        close_with_usage(&self->record.usage, out);
         break;
     default:
         break;
@@ -243,7 +245,7 @@ static void close_stream(const exchange *self, const dialect *form, writer *out)
     if (self->generation.reply.include_usage) {
         sse_begin(out);
         open_envelope(self, form, out);
-        close_with_usage(&self->generation, out);
+        close_with_usage(&self->record.usage, out);
         sse_end(out);
     }
     sse_begin(out);

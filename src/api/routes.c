@@ -5,6 +5,7 @@
 #include "api/exchange.h"
 #include "api/openai.h"
 #include "base/math.h"
+#include "os/clock.h"
 
 typedef struct route {
     const char *method;
@@ -22,6 +23,7 @@ static const route routes[] = {
     {"POST", "/detokenize", route_detokenize, openai_write_error},
     {"GET", "/health", route_health, openai_write_error},
     {"GET", "/memory", route_memory, openai_write_error},
+    {"GET", "/metrics", route_metrics, openai_write_error},
 };
 
 static const route *find_route(string path) {
@@ -38,22 +40,69 @@ static exchange *exchange_in(void *user, uint32_t slot) {
     return &((api *)user)->exchanges[slot];
 }
 
+/* A browser sends no key with a preflight. */
+static bool is_preflight(const api *shared, const http_request *request) {
+    return strcmp(request->method, "OPTIONS") == 0 &&
+           access_open_origin(&shared->access, request) != NULL;
+}
+
+static int check_access(const api *shared, const http_request *request, plim_error *error) {
+    const route *found = find_route(request->path);
+    bool is_open =
+        (found != NULL && found->handle == route_health) || is_preflight(shared, request);
+    return access_check(&shared->access, request, !is_open, error);
+}
+
+static bool takes_method(const route *entry, const char *method) {
+    return strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, entry->method) == 0;
+}
+
+/* Nobody without the key can take room in the pool. */
+static bool wants_body(void *user, const http_request *head) {
+    plim_error unused;
+    return strcmp(head->method, "POST") == 0 && check_access(user, head, &unused) == 0;
+}
+
+static void write_nothing(const exchange *self, writer *out) {
+    (void)self;
+    (void)out;
+}
+
+static void answer_preflight(exchange *self) {
+    /* The wildcard does not cover Authorization. */
+    http_response head = {.status = HTTP_STATUS_OK,
+                          .content_type = "text/plain",
+                          .headers = "Access-Control-Allow-Methods: GET, POST\r\n"
+                                     "Access-Control-Allow-Headers: Authorization, *\r\n"
+                                     "Access-Control-Max-Age: 7200\r\n"};
+    exchange_respond(self, head, (reply_kind){.write = write_nothing});
+}
+
 static void begin(void *user, uint32_t slot, const http_request *request) {
     exchange *self = exchange_in(user, slot);
     const route *found = find_route(request->path);
     *self = (exchange){.api = user, .slot = slot};
     self->write_error = found != NULL ? found->write_error : openai_write_error;
     list_init(&self->link);
+    self->origin = access_open_origin(&self->api->access, request);
+    self->record = (request_record){.method = request->method, .started_ns = os_now_ns()};
+    memcpy(self->record.path, request->path.data, MIN(request->path.length, RECORD_PATH_BYTES - 1));
     plim_error *error = &self->error;
+    int denial = check_access(self->api, request, error);
     if (request->refusal != NULL) {
         error_describe(error, PLIM_ERROR_ARGUMENT, "", "%s", request->refusal);
         exchange_fail(self, request->refusal_status, NULL);
+    } else if (denial != 0) {
+        exchange_fail(self, denial,
+                      denial == HTTP_STATUS_UNAUTHORIZED ? "WWW-Authenticate: Bearer\r\n" : NULL);
+    } else if (is_preflight(self->api, request)) {
+        answer_preflight(self);
     } else if (found == NULL) {
         error_describe(error, PLIM_ERROR_ARGUMENT, "",
                        "there is no route %.*s; OpenAI clients need a base URL that ends in /v1",
                        STRING_ARGUMENTS(request->path));
         exchange_fail(self, HTTP_STATUS_NOT_FOUND, NULL);
-    } else if (strcmp(request->method, found->method) != 0) {
+    } else if (!takes_method(found, request->method)) {
         error_describe(error, PLIM_ERROR_ARGUMENT, "", "%s takes %s, not %s", found->path,
                        found->method, request->method);
         bool takes_get = strcmp(found->method, "GET") == 0;
@@ -79,11 +128,18 @@ static void write_piece(void *user, uint32_t slot, writer *out) {
     self->reply.write(self, out);
 }
 
-static void end(void *user, uint32_t slot) {
+static void end(void *user, uint32_t slot, bool was_sent) {
     exchange *self = exchange_in(user, slot);
     if (self->reply.end != NULL) {
         self->reply.end(self);
     }
+    request_record *record = &self->record;
+    record->elapsed_ns = os_now_ns() - record->started_ns;
+    if (!was_sent && record->status == HTTP_STATUS_OK) {
+        record->status = RECORD_STATUS_CLIENT_LEFT;
+    }
+    metrics_count(&self->api->metrics, record);
+    self->api->metrics.dropped_log_lines += !log_request(self->api->log, record);
 }
 
 /* Resuming an exchange may end it, but never another. */
@@ -116,6 +172,7 @@ http_handler api_open(api *self) {
     self->next_id = defaults.seed;
     return (http_handler){
         .user = self,
+        .wants_body = wants_body,
         .begin = begin,
         .advance = advance,
         .write = write_piece,

@@ -51,6 +51,8 @@ static void plan_regions(api *self, const server_settings *settings, const plim_
     /* One thread reads one body at a time, so one of each of these serves every connection. */
     plan_arena(regions, "api.json", &self->json, json_memory_bytes(wire.body_bytes));
     plan_arena(regions, "api.tokens", &self->tokens, self->http.bodies.bytes);
+    PLAN_ARRAY(regions, "api.log", self->log, 1);
+    PLAN_ARRAY(regions, "api.log_stack", self->log_stack, OS_STACK_BYTES);
     plan_account(regions, "runtime.stack", PLAN_HOST, PLIM_MEMORY_RUNTIME, OS_STACK_BYTES);
 }
 
@@ -113,7 +115,8 @@ void server_describe(const server_settings *settings, plim_engine *engine, serve
 bool server_bind(const server_settings *settings, server_listener *listener, plim_error *error) {
     const char *host = settings->host != NULL ? settings->host : "127.0.0.1";
     uint16_t port = settings->port;
-    listener->descriptor = http_listen(host, &port, error);
+    listener->descriptor =
+        access_check_settings(settings, error) ? http_listen(host, &port, error) : -1;
     bool is_version_6 = strchr(host, ':') != NULL;
     (void)snprintf(listener->url, sizeof listener->url, "http://%s%s%s:%u", is_version_6 ? "[" : "",
                    host, is_version_6 ? "]" : "", port);
@@ -166,6 +169,9 @@ static bool serve(api *self, plan *regions, server_listener *listener, plim_erro
         return false;
     }
     plan_touch(regions, NULL, 0, 1);
+    if (!log_open(self->log, self->access.settings->log_format, self->log_stack, error)) {
+        return false;
+    }
     touch_stack();
     os_touch_code((uintptr_t)server_run);
     http_touch_code();
@@ -178,6 +184,11 @@ static bool serve(api *self, plan *regions, server_listener *listener, plim_erro
     if (!http_open(&self->http, descriptor, &handler, error)) {
         return false;
     }
+    if (!self->access.is_loopback && self->access.key_length == 0) {
+        (void)fprintf(stderr,
+                      "warning: anyone who can reach %s can use this server; set --api-key\n",
+                      listener->url);
+    }
     announce(listener);
     http_run(&self->http);
     return true;
@@ -188,7 +199,10 @@ bool server_run(const server_settings *settings, server_listener *listener, plim
     api self = {0};
     plan regions = {0};
     plan_server(&self, settings, engine, &regions);
+    self.access = access_rules_for(settings, http_is_loopback(listener->descriptor));
     bool succeeded = serve(&self, &regions, listener, error);
-    plan_release(&regions);
+    if (self.log == NULL || log_close(self.log)) {
+        plan_release(&regions);
+    }
     return succeeded;
 }

@@ -14,11 +14,33 @@
 #include "base/writer.h"
 #include "plan/plan.h"
 
+enum {
+    SERVER_KEY_BYTES_MAX = 256,
+    SERVER_NAMES_MAX = 16,
+};
+
+/* "*" stands for every name. */
+typedef struct server_names {
+    const char *items[SERVER_NAMES_MAX];
+    uint32_t count;
+} server_names;
+
+typedef enum server_log_format {
+    SERVER_LOG_TEXT,
+    SERVER_LOG_JSON,
+    SERVER_LOG_OFF,
+} server_log_format;
+
 /* A field left zero takes its default, except for `port`. */
 typedef struct server_settings {
     const char *host;       /* a name or an address; "127.0.0.1" */
     uint16_t port;          /* 0 picks a free one */
     const char *model_name; /* in replies and in /v1/models */
+
+    const char *api_key;  /* NULL lets everyone in */
+    server_names hosts;   /* the server's own names, beside loopback's */
+    server_names origins; /* whose pages may use it, under CORS */
+    server_log_format log_format;
 
     uint32_t max_connections;  /* enough for every request that may run or wait, and some more */
     uint32_t max_body_bytes;   /* the engine's `prompt_bytes`, which is also the most */
@@ -69,7 +91,8 @@ typedef struct server_listener {
     char url[300]; /* "http://HOST:PORT", with the port that was picked */
 } server_listener;
 
-/* Takes the port. Clients that connect before server_run wait until then. */
+/* Checks the settings and takes the port. Clients that connect before server_run wait until then.
+ */
 bool server_bind(const server_settings *settings, server_listener *listener, plim_error *error);
 
 /* Does nothing after a failed server_bind, or once server_run has closed the listener. */

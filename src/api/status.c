@@ -29,24 +29,48 @@ bool route_health(exchange *self, string body, plim_error *error) {
     return reply_with(self, write_health);
 }
 
-static void write_memory(const exchange *self, writer *out) {
+static void take_snapshot(exchange *self) {
+    take_stats(self);
+    self->snapshot.metrics = self->api->metrics;
+    for (uint32_t i = 0; i < self->api->report.device_count; i++) {
+        plim_device device = PLIM_INIT(plim_device);
+        (void)plim_get_device(self->api->engine, i, &device);
+        self->snapshot.measured_bytes[i] = device.measured_bytes;
+    }
+}
+
+static server_report measured_report(const exchange *self) {
     server_report report = self->api->report;
     for (uint32_t i = 0; i < report.device_count; i++) {
         report.devices[i].measured_bytes = self->snapshot.measured_bytes[i];
     }
+    return report;
+}
+
+static void write_memory(const exchange *self, writer *out) {
+    server_report report = measured_report(self);
     server_write_report(&report, &self->snapshot.stats, out);
 }
 
 bool route_memory(exchange *self, string body, plim_error *error) {
     (void)body;
     (void)error;
-    take_stats(self);
-    for (uint32_t i = 0; i < self->api->report.device_count; i++) {
-        plim_device device = PLIM_INIT(plim_device);
-        (void)plim_get_device(self->api->engine, i, &device);
-        self->snapshot.measured_bytes[i] = device.measured_bytes;
-    }
+    take_snapshot(self);
     return reply_with(self, write_memory);
+}
+
+static void write_metrics(const exchange *self, writer *out) {
+    server_report report = measured_report(self);
+    metrics_write(&self->snapshot.metrics, &report, &self->snapshot.stats, out);
+}
+
+bool route_metrics(exchange *self, string body, plim_error *error) {
+    (void)body;
+    (void)error;
+    take_snapshot(self);
+    http_response head = {.status = HTTP_STATUS_OK, .content_type = METRICS_CONTENT_TYPE};
+    exchange_respond(self, head, (reply_kind){.write = write_metrics});
+    return true;
 }
 
 static void write_model(const exchange *self, writer *out) {

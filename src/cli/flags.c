@@ -50,6 +50,19 @@ const flag flags[] = {
     {"port", "N", &value_port, AT(server.port), SERVING,
      .help = "The port (8080); 0 picks a free one"},
 
+    {"api-key", "KEY", &value_text, AT(server.api_key), SERVING,
+     .help = "Require this key on every route but health (PLIMSOLL_API_KEY)",
+     .heading = "Access and logging"},
+    {"api-key-file", "PATH", &value_text, AT(api_key_file), SERVING,
+     .help = "Read the key from a file, which keeps it out of the process list"},
+    {"allow-host", "NAME", &value_names, AT(server.hosts), SERVING,
+     .help = "Another name that the server is reached by, or * for any; may be repeated"},
+    {"allow-origin", "ORIGIN", &value_names, AT(server.origins), SERVING,
+     .help =
+         "Open CORS to pages from there, as in https://example.com, or * for all; may be repeated"},
+    {"log", "FORMAT", &value_log_format, AT(server.log_format), SERVING,
+     .help = "A line on standard error for each request: text (the default), json or off"},
+
     {"device", "NAME", &value_text, AT(plan.device), PLANNING,
      .help = "auto (the default), cpu, cuda or cuda:N", .heading = "Hardware"},
     {"threads", "N", &value_limit, AT(plan.threads), PLANNING,

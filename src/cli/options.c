@@ -99,6 +99,9 @@ static bool check_together(const options *self, plim_error *error) {
         return error_field(error, "",
                            "name a model: a GGUF file, a folder, or org/name on the hub");
     }
+    if (self->server.api_key != NULL && self->api_key_file != NULL) {
+        return error_field(error, "api_key", "give --api-key or --api-key-file, not both");
+    }
     if (self->prompt != NULL && self->prompt_file != NULL) {
         return error_field(error, "file", "give --prompt or --file, not both");
     }

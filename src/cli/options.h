@@ -44,6 +44,7 @@ typedef struct options {
     plim_request_options sampling; /* read it through options_apply_sampling */
     bench_settings bench;
     text_list stops;
+    const char *api_key_file;
     const char *prompt;
     const char *prompt_file;
     const char *system;

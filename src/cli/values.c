@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "api/server.h"
 #include "base/math.h"
 
 #define DIGITS "0123456789"
@@ -27,6 +28,27 @@ static bool parse_texts(const char *text, void *value) {
     }
     texts->items[texts->count++] = string_from(text);
     return true;
+}
+
+static bool parse_names(const char *text, void *value) {
+    server_names *names = value;
+    if (names->count == COUNT_OF(names->items) || text[0] == '\0') {
+        return false;
+    }
+    names->items[names->count++] = text;
+    return true;
+}
+
+static bool parse_log_format(const char *text, void *value) {
+    static const char *const names[] = {
+        [SERVER_LOG_TEXT] = "text", [SERVER_LOG_JSON] = "json", [SERVER_LOG_OFF] = "off"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (strcmp(text, names[i]) == 0) {
+            *(server_log_format *)value = (server_log_format)i;
+            return true;
+        }
+    }
+    return false;
 }
 
 /* Digits alone, or with a K for 1,024 of them: contexts are spoken of as "32k". */
@@ -171,6 +193,9 @@ const value_kind value_switch = {parse_switch, sizeof(bool), "no value"};
 const value_kind value_text = {parse_text, sizeof(const char *), "text"};
 const value_kind value_texts = {parse_texts, sizeof(text_list),
                                 "text that is not empty, up to 16 times"};
+const value_kind value_names = {parse_names, sizeof(server_names), "a name, up to 16 times"};
+const value_kind value_log_format = {parse_log_format, sizeof(server_log_format),
+                                     "text, json or off"};
 const value_kind value_count = {parse_count, sizeof(uint32_t), "a whole number below 2^31"};
 const value_kind value_limit = {parse_limit, sizeof(uint32_t), "a whole number from 1 to 2^31 - 1"};
 const value_kind value_counts = {parse_counts, sizeof(count_list),

@@ -39,5 +39,7 @@ extern const value_kind value_real;       /* float */
 extern const value_kind value_size;       /* uint64_t bytes */
 extern const value_kind value_small_size; /* uint32_t bytes */
 extern const value_kind value_seconds;    /* uint32_t milliseconds */
+extern const value_kind value_names;      /* server_names; each use adds one */
+extern const value_kind value_log_format; /* server_log_format */
 
 #endif

@@ -124,7 +124,8 @@ void connection_open(http_connection *self, int descriptor) {
 static void end_exchange(http_connection *self) {
     http_server *server = self->server;
     if (self->out.is_open) {
-        server->handler.end(server->handler.user, self->slot);
+        bool was_sent = self->out.is_last && self->out.unsent.length == 0;
+        server->handler.end(server->handler.user, self->slot, was_sent);
     }
     self->out = (outgoing){0};
     pool_release(&self->block);

@@ -32,7 +32,7 @@ typedef enum connection_state {
 
 /* A text that arrives in parts. `length` counts on past the storage. */
 typedef struct short_text {
-    char data[16];
+    char data[HTTP_VALUE_BYTES_MAX];
     size_t length;
 } short_text;
 
@@ -44,6 +44,8 @@ typedef struct incoming {
     bool in_query;
     short_text header_name;
     short_text header_value;
+    short_text headers[HTTP_HEADER_COUNT];
+    bool has_head; /* so any further header is a trailer */
     bool expects_continue;
     bool keeps_alive;
     bool is_complete;

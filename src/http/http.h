@@ -18,6 +18,8 @@
 enum {
     HTTP_HEAD_BYTES_MAX = 32 * 1024, /* the request line and the headers together */
     HTTP_PATH_BYTES_MAX = 512,
+    HTTP_VALUE_BYTES_MAX = 288, /* of a header that is kept */
+    HTTP_ORIGIN_BYTES_MAX = 255,
     HTTP_PIECE_BYTES_MAX = 256 * 1024,
     HTTP_POOL_BODIES = 4, /* the pool holds this many of the largest body */
 };
@@ -33,11 +35,22 @@ typedef struct http_limits {
     uint32_t drain_timeout_ms;
 } http_limits;
 
+/* The headers that a handler gets to see. */
+typedef enum http_header {
+    HTTP_HEADER_HOST,
+    HTTP_HEADER_ORIGIN,
+    HTTP_HEADER_AUTHORIZATION,
+    HTTP_HEADER_API_KEY,
+    HTTP_HEADER_COUNT,
+} http_header;
+
 /* Its strings are good until the handler's `begin` returns. */
 typedef struct http_request {
-    const char *method; /* HEAD reads as GET */
+    const char *method; /* a literal */
     string path;        /* without the query */
     string body;
+    /* Empty if absent. A repeated one is joined with commas, and one too long reads as ",". */
+    string headers[HTTP_HEADER_COUNT];
     /* Set if the request could not be read. The handler words the reply, since it knows the form
      * that clients expect; `path` is as much as had arrived. */
     int refusal_status;
@@ -48,6 +61,7 @@ typedef struct http_response {
     int status;
     const char *content_type;
     const char *headers; /* whole lines, or NULL */
+    const char *origin;  /* that may read the reply under CORS, or NULL */
     bool is_stream;      /* send the head without waiting for the first piece */
 } http_response;
 
@@ -61,12 +75,14 @@ typedef enum http_next {
 /* A `slot` is a connection's index, below the limit. It has one exchange at a time. */
 typedef struct http_handler {
     void *user;
+    /* Asked before a large body takes room in the pool. After false, `begin` gets no body. */
+    bool (*wants_body)(void *user, const http_request *head);
     void (*begin)(void *user, uint32_t slot, const http_request *request);
     http_next (*advance)(void *user, uint32_t slot);
     /* Must change nothing: a piece that overfills the buffer is written again for each part. */
     void (*write)(void *user, uint32_t slot, writer *out);
     /* Once for each `begin`, whether the reply was completed or the client is gone. */
-    void (*end)(void *user, uint32_t slot);
+    void (*end)(void *user, uint32_t slot, bool was_sent);
 
     int wakeup_descriptor;
     void (*wake)(void *user); /* that descriptor is readable */
@@ -100,6 +116,9 @@ typedef struct http_server {
 
 /* A listening socket, or -1. `port` may be 0, and receives the one that was taken. */
 int http_listen(const char *host, uint16_t *port, plim_error *error);
+
+/* Whether only this machine can reach a listening socket. */
+bool http_is_loopback(int listener);
 
 void http_plan(http_server *self, const http_limits *limits, plan *regions);
 

@@ -11,14 +11,34 @@ static bool set_option(int descriptor, int level, int name, int value) {
     return setsockopt(descriptor, level, name, &value, sizeof value) == 0;
 }
 
+typedef union socket_address {
+    struct sockaddr any;
+    struct sockaddr_in version_4;
+    struct sockaddr_in6 version_6;
+} socket_address;
+
+static bool read_address(int descriptor, socket_address *address) {
+    socklen_t length = sizeof *address;
+    *address = (socket_address){.version_6 = {0}};
+    return getsockname(descriptor, &address->any, &length) == 0;
+}
+
+bool http_is_loopback(int listener) {
+    socket_address address;
+    if (!read_address(listener, &address)) {
+        return false;
+    }
+    if (address.any.sa_family == AF_INET) {
+        return ntohl(address.version_4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    }
+    const struct in6_addr *bytes = &address.version_6.sin6_addr;
+    return IN6_IS_ADDR_LOOPBACK(bytes) ||
+           (IN6_IS_ADDR_V4MAPPED(bytes) && bytes->s6_addr[12] == IN_LOOPBACKNET);
+}
+
 static bool read_port(int descriptor, uint16_t *port) {
-    union {
-        struct sockaddr any;
-        struct sockaddr_in version_4;
-        struct sockaddr_in6 version_6;
-    } address = {.version_6 = {0}};
-    socklen_t length = sizeof address;
-    if (getsockname(descriptor, &address.any, &length) != 0) {
+    socket_address address;
+    if (!read_address(descriptor, &address)) {
         return false;
     }
     *port = ntohs(address.any.sa_family == AF_INET6 ? address.version_6.sin6_port

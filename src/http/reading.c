@@ -16,17 +16,29 @@ enum {
 
 /* ---- Handing over ---- */
 
+static string text_of(const short_text *text) {
+    return text->length <= sizeof text->data ? (string){text->data, text->length}
+                                             : string_from(",");
+}
+
+static http_request request_of(const incoming *in) {
+    http_request request = {
+        .method = llhttp_method_name(in->parser.method),
+        .path = {in->path, MIN(in->path_length, sizeof in->path)},
+        .body = {in->body, in->body_length},
+    };
+    for (size_t i = 0; i < HTTP_HEADER_COUNT; i++) {
+        request.headers[i] = text_of(&in->headers[i]);
+    }
+    return request;
+}
+
 static void dispatch(http_connection *self, int refusal_status, const char *refusal) {
     http_server *server = self->server;
     const incoming *in = &self->in;
-    llhttp_method_t method = in->parser.method == HTTP_HEAD ? HTTP_GET : in->parser.method;
-    http_request request = {
-        .method = llhttp_method_name(method),
-        .path = {in->path, MIN(in->path_length, sizeof in->path)},
-        .body = {in->body, in->body_length},
-        .refusal_status = refusal_status,
-        .refusal = refusal,
-    };
+    http_request request = request_of(in);
+    request.refusal_status = refusal_status;
+    request.refusal = refusal;
     list_remove(&self->link);
     self->out.is_open = true;
     server->handler.begin(server->handler.user, self->slot, &request);
@@ -94,8 +106,27 @@ static bool spells(const short_text *text, const char *word) {
     return text->length == strlen(word) && strncasecmp(text->data, word, text->length) == 0;
 }
 
+static void keep_value(short_text *kept, string value) {
+    while (string_ends_with(value, " ") || string_ends_with(value, "\t")) {
+        value.length--;
+    }
+    append(kept->data, sizeof kept->data, &kept->length, string_from(kept->length > 0 ? "," : ""));
+    append(kept->data, sizeof kept->data, &kept->length, value);
+}
+
 static int on_header_complete(llhttp_t *parser) {
+    static const char *const names[HTTP_HEADER_COUNT] = {
+        [HTTP_HEADER_HOST] = "host",
+        [HTTP_HEADER_ORIGIN] = "origin",
+        [HTTP_HEADER_AUTHORIZATION] = "authorization",
+        [HTTP_HEADER_API_KEY] = "x-api-key",
+    };
     incoming *in = incoming_of(parser);
+    for (size_t i = 0; i < HTTP_HEADER_COUNT && !in->has_head; i++) {
+        if (spells(&in->header_name, names[i])) {
+            keep_value(&in->headers[i], text_of(&in->header_value));
+        }
+    }
     if (spells(&in->header_name, "expect") && spells(&in->header_value, "100-continue")) {
         in->expects_continue = true;
     }
@@ -106,6 +137,7 @@ static int on_header_complete(llhttp_t *parser) {
 
 static int on_head_complete(llhttp_t *parser) {
     incoming *in = incoming_of(parser);
+    in->has_head = true;
     in->keeps_alive = llhttp_should_keep_alive(parser) != 0;
     in->is_complete = parser->content_length == 0 && (parser->flags & F_TRANSFER_ENCODING) == 0;
     return HPE_PAUSED;
@@ -174,8 +206,12 @@ void reading_admit_bodies(http_server *server) {
 static void find_room(http_connection *self, size_t bytes) {
     http_server *server = self->server;
     self->in.body_capacity = bytes;
+    http_request head = request_of(&self->in);
     if (bytes <= sizeof self->buffer) {
         start_body(self);
+    } else if (!server->handler.wants_body(server->handler.user, &head)) {
+        self->in.keeps_alive = false;
+        dispatch(self, 0, NULL);
     } else if (list_is_empty(&server->pool_queue) && start_body_in_pool(self)) {
         return;
     } else if (loop_is_crowded(server)) {

@@ -9,9 +9,10 @@
 #include "base/assert.h"
 #include "base/math.h"
 #include "http/connection.h"
+#include "http/date.h"
 
 enum {
-    PREFIX_BYTES = 384,
+    PREFIX_BYTES = 512 + HTTP_ORIGIN_BYTES_MAX,
     SUFFIX_BYTES = 8,
     FILLINGS_PER_TURN = 8, /* so that one fast reader does not keep the loop to itself */
 };
@@ -56,6 +57,8 @@ static const char *reason_for(int status) {
     } known[] = {
         {HTTP_STATUS_OK, "OK"},
         {HTTP_STATUS_BAD_REQUEST, "Bad Request"},
+        {HTTP_STATUS_UNAUTHORIZED, "Unauthorized"},
+        {HTTP_STATUS_FORBIDDEN, "Forbidden"},
         {HTTP_STATUS_NOT_FOUND, "Not Found"},
         {HTTP_STATUS_METHOD_NOT_ALLOWED, "Method Not Allowed"},
         {HTTP_STATUS_REQUEST_TIMEOUT, "Request Timeout"},
@@ -80,6 +83,15 @@ static void write_head(http_connection *self, size_t content_bytes, writer *head
     writer_format(head, "HTTP/1.1 %d %s\r\nContent-Type: %s\r\n%s", response->status,
                   reason_for(response->status), response->content_type,
                   response->headers != NULL ? response->headers : "");
+    writer_put(head, "Date: ");
+    date_put_http(head, date_now_ms());
+    writer_put(head, "\r\n");
+    if (response->origin != NULL) {
+        writer_format(head,
+                      "Access-Control-Allow-Origin: %s\r\nVary: Origin\r\n"
+                      "Access-Control-Expose-Headers: Retry-After\r\n",
+                      response->origin);
+    }
     /* HTTP/1.0 has no chunks: the reply ends where the connection does. */
     out->is_chunked = !out->is_last && self->in.parser.http_minor > 0;
     if (out->is_last) {

@@ -91,6 +91,10 @@ class _Client:
     def report(self):
         return self.send(head("GET", self.random.choice(["/health", "/memory", "/v1/models"])), 200)
 
+    def scrape(self):
+        with Wire(self.server, head("GET", "/metrics")) as wire:
+            assert b"plimsoll_steps_total" in wire.reply().read()
+
     def misbehave(self):
         too_large = f"Content-Length: {self.plan['max_body_bytes'] + 1}"
         for data, status in [
@@ -100,6 +104,7 @@ class _Client:
             (post("/v1/completions", b"[" * 10_000), 400),
             (b"\x16\x03\x01 not HTTP\r\n\r\n", 400),
             (head("GET", "/nowhere"), 404),
+            (head("GET", "/memory", "Origin: https://elsewhere.example"), 403),
             (head("POST", "/tokenize", too_large), 413),
         ]:
             self.send(data, status)
@@ -107,7 +112,7 @@ class _Client:
     def actions(self):
         return [
             *(self.chat, self.sample, self.score, self.share_prefix),
-            *(self.tokenize, self.detokenize, self.report),
+            *(self.tokenize, self.detokenize, self.report, self.scrape),
             *(self.misbehave, self.hang_up_in_body, self.hang_up),
         ]
 

@@ -1,0 +1,160 @@
+#include "api/log.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include "base/math.h"
+#include "http/date.h"
+#include "os/clock.h"
+
+enum {
+    LINE_BYTES_MAX = 3 * RECORD_PATH_BYTES + 512
+};
+
+/* ---- The thread ---- */
+
+/* Each write is whole lines, and small enough that a pipe keeps it in one piece. */
+static void write_lines(string lines) {
+    while (lines.length > 0) {
+        const char *last = memrchr(lines.data, '\n', MIN(lines.length, PIPE_BUF));
+        ssize_t written = write(STDERR_FILENO, lines.data, (size_t)(last + 1 - lines.data));
+        if (written > 0) {
+            lines = string_slice(lines, (size_t)written, lines.length);
+        } else if (written < 0 && errno == EAGAIN) {
+            (void)poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, -1);
+        } else {
+            return;
+        }
+    }
+}
+
+/* Empty once the log has closed. */
+static string take_lines(request_log *self) {
+    pthread_mutex_lock(&self->lock);
+    while (self->gathering.length == 0 && !self->is_closing) {
+        pthread_cond_wait(&self->changed, &self->lock);
+    }
+    string lines = writer_text(&self->gathering);
+    self->gathering = writer_over(self->buffers[lines.data == self->buffers[0]], LOG_BUFFER_BYTES);
+    pthread_mutex_unlock(&self->lock);
+    return lines;
+}
+
+static void *run(void *self) {
+    for (string lines = take_lines(self); lines.length > 0; lines = take_lines(self)) {
+        write_lines(lines);
+    }
+    return NULL;
+}
+
+bool log_open(request_log *self, server_log_format format, void *stack, plim_error *error) {
+    self->format = format;
+    self->gathering = writer_over(self->buffers[0], LOG_BUFFER_BYTES);
+    pthread_mutex_init(&self->lock, NULL);
+    pthread_cond_init(&self->changed, NULL);
+    return os_thread_start(&self->thread, "plimsoll-log", stack, run, self, error);
+}
+
+bool log_close(request_log *self) {
+    if (!self->thread.started) {
+        return true;
+    }
+    pthread_mutex_lock(&self->lock);
+    self->is_closing = true;
+    pthread_cond_signal(&self->changed);
+    pthread_mutex_unlock(&self->lock);
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec++;
+    if (pthread_timedjoin_np(self->thread.handle, NULL, &deadline) == 0) {
+        return true;
+    }
+    (void)pthread_detach(self->thread.handle);
+    return false;
+}
+
+/* ---- A line. No value needs an escape in either format. ---- */
+
+/* What surrounds the values, the first of which is the time. */
+typedef struct line_format {
+    const char *start;
+    const char *before_key;
+    const char *after_key;
+    const char *quote;
+    const char *end;
+} line_format;
+
+static void put_key(const line_format *form, const char *key, writer *out) {
+    writer_put(out, form->before_key);
+    writer_put(out, key);
+    writer_put(out, form->after_key);
+}
+
+/* Percent-encodes whatever could end a value or a line, or speak to a terminal. */
+static void put_word(const line_format *form, const char *key, const char *text, writer *out) {
+    put_key(form, key, out);
+    writer_put(out, form->quote);
+    for (; *text != '\0'; text++) {
+        if (*text > ' ' && *text <= '~' && strchr("\"'\\=<>${}`", *text) == NULL) {
+            writer_append(out, (string){text, 1});
+        } else {
+            writer_format(out, "%%%02X", (unsigned char)*text);
+        }
+    }
+    writer_put(out, form->quote);
+}
+
+static void put_count(const line_format *form, const char *key, uint64_t count, writer *out) {
+    put_key(form, key, out);
+    writer_format(out, "%" PRIu64, count);
+}
+
+static void put_duration(const line_format *form, const char *key, uint64_t time_ns, writer *out) {
+    put_key(form, key, out);
+    writer_format(out, "%.1f", (double)time_ns / (double)NS_PER_MS);
+}
+
+static void put_line(const line_format *form, const request_record *record, writer *out) {
+    writer_put(out, form->start);
+    date_put_iso(out, date_now_ms());
+    writer_put(out, form->quote);
+    put_word(form, "method", record->method, out);
+    put_word(form, "path", record->path, out);
+    put_count(form, "status", (uint64_t)record->status, out);
+    put_duration(form, "duration_ms", record->elapsed_ns, out);
+    if (record->first_token_ns > 0) {
+        put_duration(form, "first_token_ms", record->first_token_ns, out);
+    }
+    if (record->is_generation) {
+        put_count(form, "prompt_tokens", record->usage.prompt, out);
+        put_count(form, "cached_tokens", record->usage.cached, out);
+        put_count(form, "generated_tokens", record->usage.generated, out);
+        put_key(form, "id", out);
+        writer_format(out, "%s%016" PRIx64 "%s", form->quote, record->id, form->quote);
+    }
+    writer_put(out, form->end);
+}
+
+bool log_request(request_log *self, const request_record *record) {
+    static const line_format forms[] = {
+        [SERVER_LOG_TEXT] = {"", " ", "=", "", "\n"},
+        [SERVER_LOG_JSON] = {"{\"time\":\"", ",\"", "\":", "\"", "}\n"},
+    };
+    if (self->format == SERVER_LOG_OFF) {
+        return true;
+    }
+    char storage[LINE_BYTES_MAX];
+    writer line = writer_over(storage, sizeof storage);
+    put_line(&forms[self->format], record, &line);
+    pthread_mutex_lock(&self->lock);
+    bool fits = self->gathering.length + line.length <= LOG_BUFFER_BYTES;
+    if (fits) {
+        writer_append(&self->gathering, writer_text(&line));
+        pthread_cond_signal(&self->changed);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return fits;
+}
