@@ -245,6 +245,10 @@ static bool make_plan(plim_engine *engine, const plim_plan_options *options, pli
     }
     engine->stage = STAGE_OPENED;
     planner self = {.engine = engine, .options = options, .machine = os_read_resources("")};
+    if (self.machine.available_bytes == 0 && !self.machine.limited_by_cgroup) {
+        return error_set(error, PLIM_ERROR_SYSTEM,
+                         "cannot read the free memory from /proc/meminfo");
+    }
     engine->threads =
         options->threads != 0 ? options->threads : MIN(self.machine.cores, WORKERS_MAX);
     bool is_automatic = options->device == NULL || strcmp(options->device, "auto") == 0;

@@ -176,7 +176,7 @@ bool checkpoint_read_text(const checkpoint *self, const char *name, string *text
     if (path == NULL) {
         return checkpoint_too_large(self, error);
     }
-    if (!os_is_file(path)) {
+    if (os_lacks_file(path)) {
         return true;
     }
     if (!os_read_file(path, self->scratch, text, error) || !refuse_impostor(path, *text, error)) {

@@ -314,7 +314,7 @@ static bool read_parts(checkpoint *model, bool text_only, part *parts, uint32_t 
     for (uint32_t i = 0; i < (text_only ? 1 : count); i++) {
         (void)snprintf(suffix, sizeof PART_SUFFIX, "-%05hu-of-%05hu.gguf", (uint16_t)(i + 1),
                        (uint16_t)count);
-        if (!os_is_file(path)) {
+        if (os_lacks_file(path)) {
             return error_set(error, PLIM_ERROR_FILE,
                              "part %" PRIu32 " of %" PRIu32 " is missing: %s", i + 1, count, path);
         }

@@ -91,7 +91,7 @@ static bool make_room(checkpoint *model, size_t tensor_count, plim_error *error)
 
 static bool open_single(checkpoint *model, plim_error *error) {
     const char *path = os_join_path(model->scratch, model->path, string_from(SINGLE_NAME));
-    if (path != NULL && !os_is_file(path)) {
+    if (path != NULL && os_lacks_file(path)) {
         return error_set(error, PLIM_ERROR_FILE,
                          "%s has neither " SINGLE_NAME " nor " INDEX_NAME
                          "; for a GGUF model, name the file itself",

@@ -15,7 +15,12 @@ bool os_file_open(os_file *self, const char *path, plim_error *error) {
         return error_errno(error, PLIM_ERROR_FILE, "cannot open %s", path);
     }
     struct stat status;
-    if (fstat(self->descriptor, &status) != 0 || !S_ISREG(status.st_mode)) {
+    if (fstat(self->descriptor, &status) != 0) {
+        error_describe_errno(error, PLIM_ERROR_FILE, "cannot examine %s", path);
+        os_file_close(self);
+        return false;
+    }
+    if (!S_ISREG(status.st_mode)) {
         os_file_close(self);
         return error_set(error, PLIM_ERROR_FILE, "%s is not a regular file", path);
     }
@@ -88,6 +93,12 @@ bool os_is_file(const char *path) {
 bool os_is_folder(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool os_lacks_file(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 ? !S_ISREG(status.st_mode)
+                                    : errno == ENOENT || errno == ENOTDIR;
 }
 
 char *os_join_path(arena *memory, const char *folder, string name) {

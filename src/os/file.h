@@ -26,6 +26,8 @@ bool os_read_small_file(const char *path, char *text, size_t capacity);
 
 bool os_is_file(const char *path);
 bool os_is_folder(const char *path);
+/* True only if there is certainly no such file. Where the system cannot tell, opening says why. */
+bool os_lacks_file(const char *path);
 
 /* "folder/name" in the arena. NULL when it is full. */
 char *os_join_path(arena *memory, const char *folder, string name);
