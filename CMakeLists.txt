@@ -16,6 +16,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 include(cmake/flags.cmake)
+if(SKBUILD)
+    include(cmake/install-with-pip.cmake)
+endif()
 include(cmake/libraries.cmake)
 include_directories(include src)
 
@@ -50,6 +53,7 @@ target_include_directories(plimsoll SYSTEM PRIVATE ${curl_headers})
 target_link_libraries(plimsoll server edit nettle)
 
 include(cmake/cuda.cmake)
+include(cmake/install.cmake)
 
 if(PLIMSOLL_TESTS)
     enable_testing()

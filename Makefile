@@ -4,6 +4,7 @@
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 ARGS ?=
 CMAKE_FLAGS ?=
+PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 export VENV ?= $(HOME)/.cache/plimsoll/venv
 export CMAKE_GENERATOR ?= Ninja
@@ -12,7 +13,7 @@ PYTHON = $(firstword $(wildcard $(VENV)/bin/python) python3)
 build = cmake -B build -DPLIMSOLL_LIBRARIES="$(CURDIR)/build/libraries" $(1) $(CMAKE_FLAGS) && \
 	cmake --build build --parallel $(JOBS)
 
-.PHONY: all setup offline-libraries run test test-gpu lint clean
+.PHONY: all setup offline-libraries install run test test-gpu lint clean
 
 all: setup
 	$(call build)
@@ -23,6 +24,9 @@ setup:
 # Gathers every library in build/libraries, to be carried to a machine with no network.
 offline-libraries:
 	scripts/fetch-libraries.sh build/libraries --all
+
+install: all
+	cmake --install build --prefix "$(PREFIX)"
 
 run: all
 	build/plimsoll serve "$(MODEL)" $(ARGS)

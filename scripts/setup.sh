@@ -31,6 +31,7 @@ build libuv1-dev           has_header uv.h
 build libxxhash-dev        has_header xxhash.h
 build nettle-dev           has_header nettle/sha2.h
 test  libcmocka-dev        has_header cmocka.h
+test  pkg-config           has_command pkg-config
 test  python3-venv         python3 -m ensurepip --version
 lint  clang-format         has_command clang-format
 lint  clang-tidy           has_command clang-tidy

@@ -1,11 +1,13 @@
 """Fixtures for tests that run the built program."""
 
+import importlib
 import os
 from pathlib import Path
 
 import pytest
 
 from support.models import TinyModel
+from support.package import install_package
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -30,3 +32,17 @@ def real_model():
     from huggingface_hub import snapshot_download
 
     return Path(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"]))
+
+
+@pytest.fixture(scope="session")
+def site_packages(tmp_path_factory):
+    """A folder outside the checkout in which the Python package is installed."""
+    return install_package(tmp_path_factory.mktemp("site-packages"))
+
+
+@pytest.fixture(scope="session")
+def package(site_packages):
+    """The module `plimsoll`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(site_packages)
+        return importlib.import_module("plimsoll")

@@ -1,0 +1,159 @@
+"""Opening a model, and what can be asked of it."""
+
+import os
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from ctypes import c_int32, c_size_t, c_void_p, create_string_buffer
+from typing import Any, Self, Unpack
+
+from plimsoll import _c, _hub, _options
+from plimsoll._handles import Engine, Request
+from plimsoll._options import ModelOptions, RequestOptions
+from plimsoll._reports import Plan, Stats, read_plan, read_stats
+from plimsoll._stream import Stream
+
+Source = str | os.PathLike[str]
+LoadProgress = Callable[[int, int], object]
+
+
+def _open_and_plan(engine: Engine, model: Source, options: ModelOptions, download: bool) -> Plan:
+    given = _options.given(options, ModelOptions)
+    opening, planning = _options.for_open(given), _options.for_plan(given)
+    location = _hub.locate(model, given.get("revision", "main"), may_download=download)
+    path = _options.c_string("path", location)
+    engine.use(lambda pointer: _c.plim_open(path, opening, pointer))
+    engine.use(lambda pointer: _c.plim_plan(pointer, planning))
+    return engine.use(read_plan)
+
+
+def _start(engine: Engine, progress: LoadProgress | None) -> None:
+    """Load on another thread: Ctrl-C would be lost if it were raised inside a ctypes callback."""
+    failures: list[BaseException] = []
+
+    def report(_: object, loaded_bytes: int, total_bytes: int) -> bool:
+        try:
+            if progress is not None:
+                progress(loaded_bytes, total_bytes)
+        except BaseException as failure:
+            failures.append(failure)
+        return not (failures or engine.is_closing)
+
+    options = _c.StartOptions(progress=_c.LoadCallback(report))
+    with ThreadPoolExecutor(1, "plimsoll-load") as loader:
+        try:
+            loader.submit(engine.use, lambda pointer: _c.plim_start(pointer, options)).result()
+        except BaseException:
+            engine.close()
+            if failures:
+                raise failures[0] from None
+            raise
+
+
+def plan(model: Source, **options: Unpack[ModelOptions]) -> Plan:
+    """The memory that a Model would commit under these options. No weights are read."""
+    with closing(Engine()) as engine:
+        return _open_and_plan(engine, model, options, download=False)
+
+
+class Model:
+    """A loaded model, which any number of threads and tasks may use at once."""
+
+    def __init__(
+        self,
+        model: Source,
+        *,
+        progress: LoadProgress | None = None,
+        **options: Unpack[ModelOptions],
+    ) -> None:
+        """Load a GGUF file, a Hugging Face folder, or "org/name[:TAG]" from the hub.
+
+        `progress` is called on another thread with the bytes loaded so far and in all. If it
+        raises, the load is abandoned.
+        """
+        self._engine = Engine()
+        weakref.finalize(self, self._engine.close)
+        try:
+            self.plan = _open_and_plan(self._engine, model, options, download=True)
+            _start(self._engine, progress)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """Cancel every stream, and give back all memory, threads and descriptors."""
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def chat(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        **options: Unpack[RequestOptions],
+    ) -> Stream:
+        """Start a reply to messages in OpenAI's form."""
+        prompt = _options.chat_prompt(
+            messages=messages, tools=tools, chat_template_kwargs=chat_template_kwargs
+        )
+        return self._submit(prompt, options)
+
+    def generate(
+        self,
+        prompt: str | Iterable[int],
+        *,
+        add_special: bool = True,
+        parse_special: bool = True,
+        **options: Unpack[RequestOptions],
+    ) -> Stream:
+        """Start to continue a text, which is read as by `tokenize`, or a list of tokens."""
+        return self._submit(_options.raw_prompt(prompt, add_special, parse_special), options)
+
+    def tokenize(
+        self, text: str, *, add_special: bool = True, parse_special: bool = True
+    ) -> list[int]:
+        """`add_special` adds tokens such as BOS. `parse_special` matches control tokens in text."""
+        prompt = _options.raw_prompt(text, add_special, parse_special)
+
+        def encode(engine: c_void_p, capacity: int) -> list[int]:
+            tokens, count = (c_int32 * capacity)(), c_size_t()
+            _c.plim_tokenize(engine, prompt, tokens, capacity, count)
+            return tokens[: count.value] if count.value <= capacity else encode(engine, count.value)
+
+        return self._engine.use(lambda engine: encode(engine, len(text)))
+
+    def detokenize(self, tokens: Iterable[int]) -> str:
+        """The text of the tokens, with control tokens spelled out."""
+        ids = _options.token_array("tokens", tokens)
+
+        def decode(engine: c_void_p) -> str:
+            length = c_size_t()
+            _c.plim_detokenize(engine, ids, len(ids), None, 0, length)
+            text = create_string_buffer(length.value)
+            _c.plim_detokenize(engine, ids, len(ids), text, len(text), length)
+            return text.raw.decode()
+
+        return self._engine.use(decode)
+
+    def stats(self) -> Stats:
+        """What is running and held now, and the totals since loading."""
+        return self._engine.use(read_stats)
+
+    def _submit(self, prompt: _c.Prompt, options: RequestOptions) -> Stream:
+        given = _options.given(options, RequestOptions)
+        settings = self._engine.use(lambda engine: _options.for_request(engine, given))
+        request = Request(self._engine)
+        stream = Stream(self, request, settings)
+        try:
+            request.submit(prompt, settings)
+        except BaseException:
+            stream.close()
+            raise
+        return stream

@@ -1,0 +1,155 @@
+"""Keyword arguments and prompts, as the library's structs.
+
+ctypes cuts a number or a string down to what fits without a word, so that is checked here. The
+library checks everything else."""
+
+import json
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from ctypes import Array, Structure, addressof, c_char, c_int32, c_void_p, create_string_buffer
+from typing import Any, TypedDict
+
+from plimsoll import _c
+from plimsoll._errors import ArgumentError
+
+
+class ModelOptions(TypedDict, total=False):
+    """A limit that is left out is fitted to the budgets, and one that is set is never lowered."""
+
+    device: str
+    threads: int
+    memory_bytes: int
+    gpu_memory_bytes: int
+    context: int
+    kv_tokens: int
+    max_requests: int
+    max_queue: int
+    batch_tokens: int
+    chat_template: str
+    rope_scale: float
+    revision: str
+    synthetic: str
+
+
+class RequestOptions(TypedDict, total=False):
+    """What is left out comes from the model's own sampling settings."""
+
+    max_tokens: int
+    temperature: float
+    top_k: int
+    top_p: float
+    min_p: float
+    typical_p: float
+    repetition_penalty: float
+    presence_penalty: float
+    frequency_penalty: float
+    seed: int
+    logit_bias: Mapping[int, float]
+    stop: str | Sequence[str]
+    ignore_eos: bool
+    logprobs: bool
+    prompt_logprobs: bool
+    top_logprobs: int
+    max_unread_tokens: int
+
+
+_C_NAMES = {"memory_bytes": "host_budget_bytes", "gpu_memory_bytes": "device_budget_bytes"}
+
+
+def given(options: Mapping[str, object], kind: type) -> dict[str, Any]:
+    """The options that are not None, once their names have been checked."""
+    for name in options:
+        if name not in kind.__annotations__:
+            raise TypeError(f"there is no option '{name}'")
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def c_string(name: str, text: str) -> bytes:
+    if "\0" in text:
+        raise ArgumentError(f"{name} contains a NUL character", name)
+    return os.fsencode(text) if name == "path" else text.encode()
+
+
+def _fill(struct: Structure, options: Mapping[str, Any]) -> None:
+    """Copy those options that the struct has a field for."""
+    for name, value in options.items():
+        field = _C_NAMES.get(name, name)
+        if not hasattr(struct, field):
+            continue
+        try:
+            is_text = getattr(struct, field) is None
+            if is_text != isinstance(value, str):
+                raise TypeError
+            setattr(struct, field, c_string(name, value) if is_text else value)
+        except TypeError:
+            raise TypeError(f"{name} cannot be of type {type(value).__name__}") from None
+        stored = getattr(struct, field)
+        if type(stored) is int and stored != value:
+            raise ArgumentError(f"{name} is {value}, which is out of range", name)
+
+
+def for_open(options: Mapping[str, Any]) -> _c.OpenOptions:
+    struct = _c.OpenOptions()
+    _fill(struct, options)
+    return struct
+
+
+def for_plan(options: Mapping[str, Any]) -> _c.PlanOptions:
+    limits = (_c.Limits * 1)(_c.Limits())
+    _fill(limits[0], options)
+    if options.get("max_queue") == 0:
+        limits[0].max_queue = _c.QUEUE_NONE
+    struct = _c.PlanOptions(limits=limits)
+    _fill(struct, options)
+    return struct
+
+
+def for_request(engine: c_void_p, options: Mapping[str, Any]) -> _c.RequestOptions:
+    struct = _c.RequestOptions()
+    _c.plim_get_request_defaults(engine, struct)
+    _fill(struct, options)
+    struct.logprobs |= struct.prompt_logprobs or struct.top_logprobs > 0
+
+    stop = options.get("stop", ())
+    stops = [text.encode() for text in ([stop] if isinstance(stop, str) else stop)]
+    strings = [_c.String(create_string_buffer(text), len(text)) for text in stops]
+    struct.stops, struct.stop_count = (_c.String * len(stops))(*strings), len(stops)
+
+    biases = options.get("logit_bias", {})
+    scored = map(_c.ScoredToken, token_array("logit_bias", biases), biases.values())
+    struct.biases, struct.bias_count = (_c.ScoredToken * len(biases))(*scored), len(biases)
+    return struct
+
+
+def token_array(name: str, tokens: Iterable[int]) -> Array[c_int32]:
+    if isinstance(tokens, bytes | bytearray):
+        raise TypeError(f"{name} cannot be bytes")
+    ids = [operator.index(token) for token in tokens]
+    for token in ids:
+        if not 0 <= token < 2**31:
+            raise ArgumentError(f"{name} has token {token}, which is out of range", name)
+    return (c_int32 * len(ids))(*ids)
+
+
+def _prompt(kind: int, data: Array[Any]) -> _c.Prompt:
+    # A plain attribute, `owner`, keeps the data alive for as long as the struct.
+    return _c.Prompt(kind=kind, data=addressof(data), length=len(data), owner=data)
+
+
+def _text_prompt(kind: int, text: str) -> _c.Prompt:
+    encoded = text.encode()
+    return _prompt(kind, (c_char * len(encoded)).from_buffer_copy(encoded))
+
+
+def raw_prompt(prompt: str | Iterable[int], add_special: bool, parse_special: bool) -> _c.Prompt:
+    if not isinstance(prompt, str):
+        return _prompt(_c.PROMPT_TOKENS, token_array("prompt", prompt))
+    struct = _text_prompt(_c.PROMPT_TEXT, prompt)
+    struct.no_added_special, struct.no_parsed_special = not add_special, not parse_special
+    return struct
+
+
+def chat_prompt(**fields: object) -> _c.Prompt:
+    present = {name: value for name, value in fields.items() if value is not None}
+    return _text_prompt(_c.PROMPT_CHAT, json.dumps(present, ensure_ascii=False))
