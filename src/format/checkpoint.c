@@ -48,11 +48,6 @@ static bool refuse_impostor(const char *path, string start, plim_error *error) {
     return true;
 }
 
-bool checkpoint_too_large(const checkpoint *self, plim_error *error) {
-    return error_set(error, PLIM_ERROR_FILE, "%s: the headers are too large to be a model's",
-                     self->path);
-}
-
 const os_file *checkpoint_add_file(checkpoint *self, const char *path, plim_error *error) {
     const char *kept_path = path == NULL ? NULL : arena_copy(self->kept, string_from(path));
     if (kept_path == NULL) {

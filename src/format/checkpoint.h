@@ -78,6 +78,9 @@ bool checkpoint_check_tensor(const tensor *entry, plim_error *error);
 /* The data's size; 0 for a type that we do not read. */
 uint64_t tensor_bytes(const tensor *entry);
 /* Reports that the headers have outgrown their arena. */
-bool checkpoint_too_large(const checkpoint *self, plim_error *error);
+static inline bool checkpoint_too_large(const checkpoint *self, plim_error *error) {
+    return error_set(error, PLIM_ERROR_FILE, "%s: the headers are too large to be a model's",
+                     self->path);
+}
 
 #endif
