@@ -146,6 +146,11 @@ async def decode_rate(port: int, depth: int, **sampling: float) -> float:
     return statistics.median(128 / (times[-1] - times[1]) for times in runs)
 
 
+async def batch_rate(port: int, size: int) -> float:
+    runs = await asyncio.gather(*(complete(port, 1, 65) for _ in range(size)))
+    return sum(64 / (times[-1] - times[1]) for times in runs)
+
+
 async def measure(name: str, port: int) -> dict[str, float]:
     if name == "decode":
         return {"decode": await decode_rate(port, 1)}
@@ -153,6 +158,8 @@ async def measure(name: str, port: int) -> dict[str, float]:
         return {"sampled": await decode_rate(port, 1, temperature=0.8, top_k=40, top_p=0.95)}
     if name == "deep":
         return {"decode at 16384": await decode_rate(port, 16384)}
+    if name == "batches":
+        return {f"batch {size}": await batch_rate(port, size) for size in (2, 4, 8, 16, 32, 64)}
     if name == "prefill":
         runs = [await complete(port, 2048, 1) for _ in range(7)]
         return {"prefill": statistics.median(2048 / (times[1] - times[0]) for times in runs)}
@@ -187,7 +194,7 @@ def serving(model: Path, flags: list[str]) -> Iterator[int]:
 
 
 def main() -> None:
-    measures = ["decode", "sampled", "deep", "prefill", "clients"]
+    measures = ["decode", "sampled", "deep", "batches", "prefill", "clients"]
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--types", nargs="+", default=["F16", "Q8_0", "Q4_K_M"])

@@ -20,7 +20,7 @@ def tiny_model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def cut_model(tmp_path_factory):
-    """The real model as cut_model.py leaves it: brought along, or cut from the Hugging Face cache."""
+    """What cut_model.py makes of the real model: brought along, or cut from the hub's cache."""
     if "PLIMSOLL_CUT_MODEL" in os.environ:
         return Path(os.environ["PLIMSOLL_CUT_MODEL"])
     weights = try_to_load_from_cache(REAL_MODEL, "model.safetensors")

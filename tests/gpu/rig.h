@@ -53,8 +53,9 @@ typedef struct rig {
 /* Builds the model and probes the device. Close the rig whatever this returns. */
 bool rig_attach(rig *self, const rig_shape *shape, const char *device, plim_error *error);
 
-/* Plans, loads and warms. */
-bool rig_start(rig *self, const step_limits *limits, plim_error *error);
+/* Plans, loads and warms. A sanitizer's own memory would count against the allowances, so under one
+ * their check, which is the last thing that warming does, may fail. */
+bool rig_start(rig *self, const step_limits *limits, bool is_instrumented, plim_error *error);
 
 void rig_close(rig *self);
 

@@ -1,5 +1,8 @@
 /* The CUDA back end against the portable CPU kernels, which define each operation: the same random
- * model and the same steps on both. Arguments: a pattern for the tests' names, and the device. */
+ * model and the same steps on both.
+ *
+ *     test_cuda_backend [PATTERN [--instrumented]]
+ */
 #include <stdio.h>
 
 #include "../unit/unit.h"
@@ -20,7 +23,7 @@ static const step_limits limits = {ROWS, 67, SLOTS, CONTEXT, PAGES};
 typedef struct bench {
     rig reference;
     rig tested;
-    const char *device;
+    bool is_instrumented;
     uint64_t generator;
     uint32_t lengths[SLOTS];
     uint32_t page_tables[PAGES];
@@ -46,9 +49,9 @@ static void require(bool succeeded, const plim_error *error) {
 static void open_bench(bench *self, const rig_shape *shape) {
     plim_error error;
     require(rig_attach(&self->reference, shape, "cpu:portable", &error) &&
-                rig_start(&self->reference, &limits, &error) &&
-                rig_attach(&self->tested, shape, self->device, &error) &&
-                rig_start(&self->tested, &limits, &error),
+                rig_start(&self->reference, &limits, self->is_instrumented, &error) &&
+                rig_attach(&self->tested, shape, "cuda", &error) &&
+                rig_start(&self->tested, &limits, self->is_instrumented, &error),
             &error);
     self->generator = 1;
     self->worst_error = 0;
@@ -224,6 +227,8 @@ static rig_shape shapes[] = {
     {"mixed", 2, 256, 512, 4, 2, 128, 203, .has_biases = true, .encoding_count = 6,
      .encodings = {ENCODING_Q4_K, ENCODING_Q6_K, ENCODING_BF16, ENCODING_Q8_0, ENCODING_F32,
                    ENCODING_Q4_0}},
+    {"q4_k_m", 1, 256, 256, 4, 2, 64, 150, .encoding_count = 3,
+     .encodings = {ENCODING_Q6_K, ENCODING_Q4_K, ENCODING_Q4_K}},
     {"q8_0_wide", 1, 4384, 96, 2, 1, 64, 77, .encoding_count = 1, .encodings = {ENCODING_Q8_0}},
 };
 
@@ -286,15 +291,15 @@ TEST(test_sampling) {
 TEST(test_refuses_heads_that_are_too_wide) {
     static const rig_shape shape = {"wide_heads", 1, 32, 32, 1, 1, 512, 32, .encoding_count = 1};
     plim_error error;
-    assert_false(rig_attach(&the_bench.tested, &shape, the_bench.device, &error));
+    assert_false(rig_attach(&the_bench.tested, &shape, "cuda", &error));
     assert_contains(error.message, "512 wide");
 }
 
 int main(int argument_count, char **arguments) {
     cmocka_set_test_filter(argument_count > 1 ? arguments[1] : "*");
-    the_bench.device = argument_count > 2 ? arguments[2] : "cuda";
+    the_bench.is_instrumented = argument_count > 2 && strcmp(arguments[2], "--instrumented") == 0;
     plim_error error;
-    bool has_device = rig_attach(&the_bench.tested, &shapes[0], the_bench.device, &error);
+    bool has_device = rig_attach(&the_bench.tested, &shapes[0], "cuda", &error);
     rig_close(&the_bench.tested);
     if (!has_device) {
         (void)printf("skipped: %s\n", error.message);

@@ -1,4 +1,4 @@
-"""The library shares a process with PyTorch, leaves its context alone, and gives everything back."""
+"""The library leaves PyTorch's context alone, and gives everything of its own back."""
 
 import ctypes
 import os

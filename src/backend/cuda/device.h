@@ -69,6 +69,7 @@ typedef struct cuda_device {
     store_lane lanes[STORE_LANES];
     bucket buckets[BUCKETS_MAX];
     uint32_t bucket_count;
+    atomic_bool is_capture_claimed;
 } cuda_device;
 
 /* The rows that a graph is being captured for. */

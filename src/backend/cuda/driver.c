@@ -120,6 +120,8 @@ static bool describe_card(driver *self, int ordinal, plim_error *error) {
     self->multiprocessors = attribute(self, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     self->resident_threads =
         self->multiprocessors * attribute(self, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
+    self->block_shared_bytes =
+        attribute(self, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
     return self->capability >= CAPABILITY_LEAST ||
            error_set(error, PLIM_ERROR_DEVICE,
                      "the %s has compute capability %u.%u, and 8.0 is the least", self->name,

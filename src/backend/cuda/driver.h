@@ -40,6 +40,7 @@ typedef struct driver {
     uint32_t capability; /* 90 for 9.0 */
     uint32_t multiprocessors;
     uint32_t resident_threads; /* on the whole card */
+    uint32_t block_shared_bytes;
     uint64_t total_bytes;
     uint64_t free_bytes;
 

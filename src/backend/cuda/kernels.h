@@ -32,6 +32,9 @@ enum {
 typedef struct cuda_queue {
     cudaStream_t stream;
     uint32_t multiprocessors;
+    uint32_t shared_bytes; /* that a block may take */
+    /* Of a multiprocessor's memory, the rest being L1. Kernels overlap only if they agree on it. */
+    uint32_t shared_percent;
     bool can_overlap;  /* a kernel may start before the last one ends */
     bool follows_ours; /* the last thing queued was one of these kernels */
 } cuda_queue;
@@ -101,11 +104,12 @@ typedef struct cuda_product {
     uint32_t output_stride;
 } cuda_product;
 
-/* Whether cuda_multiply takes `unnormed` at this size. */
-bool cuda_multiply_can_norm(uint32_t rows, uint32_t columns);
+/* For one row, if it fits in shared memory. The jobs do not depend on one another. */
+bool cuda_can_stream(const cuda_queue *queue, uint32_t columns, bool has_norm);
+void cuda_multiply_stream(cuda_queue *queue, const cuda_product *jobs, uint32_t count);
 
-/* For up to MULTIPLY_ROWS_MAX rows. Reads each weight once, and decodes it in registers. */
-void cuda_multiply(cuda_queue *queue, const cuda_product *job);
+/* For up to MULTIPLY_ROWS_MAX rows, given as operands. */
+void cuda_multiply_batch(cuda_queue *queue, const cuda_product *job);
 
 void cuda_narrow(cuda_queue *queue, cuda_batch batch, const float *input, uint32_t width,
                  cuda_norm norm, cuda_operands output);

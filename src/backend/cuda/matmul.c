@@ -91,7 +91,7 @@ cuda_operands cuda_hand_over(cuda_pass *pass, const activation *output, float sc
 }
 
 /* Everything about the product but its matrix and its output. */
-static cuda_product prepare_input(cuda_pass *pass, const operation *op, bool may_fuse_norm) {
+static cuda_product prepare_input(cuda_pass *pass, const operation *op, bool fuses_norm) {
     cuda_device *self = pass->device;
     uint32_t width = op->input->width;
     cuda_product job = {
@@ -104,7 +104,7 @@ static cuda_product prepare_input(cuda_pass *pass, const operation *op, bool may
     if (job.norm.gains == NULL) {
         job.operands.values = self->handed;
         job.scale = pass->handed_scale;
-    } else if (may_fuse_norm && cuda_multiply_can_norm(pass->batch.capacity, width)) {
+    } else if (fuses_norm) {
         job.unnormed = input;
     } else {
         cuda_narrow(&self->queue, pass->batch, input, width, job.norm, job.operands);
@@ -114,10 +114,11 @@ static cuda_product prepare_input(cuda_pass *pass, const operation *op, bool may
 
 /* ---- Few rows ---- */
 
-static void record_fused(cuda_pass *pass, const operation *op) {
-    cuda_device *self = pass->device;
+/* Gives a copy of `job` each matrix and its output, and returns how many copies there are. */
+static uint32_t list_products(cuda_pass *pass, const operation *op, cuda_product job,
+                              cuda_product jobs[MATMUL_PARTS_MAX]) {
+    const cuda_device *self = pass->device;
     const matmul_part *parts = op->matmul.parts;
-    cuda_product job = prepare_input(pass, op, true);
     if (op->matmul.epilogue == EPILOGUE_SWIGLU) {
         cuda_operands output = cuda_hand_over(pass, op->output, SWIGLU_HEADROOM);
         job.use = PRODUCT_SWIGLU;
@@ -127,18 +128,34 @@ static void record_fused(cuda_pass *pass, const operation *op) {
         job.up_bias = cuda_vector(self, parts[1].bias);
         job.output = output.values;
         job.output_stride = output.stride;
-        cuda_multiply(&self->queue, &job);
-        return;
+        jobs[0] = job;
+        return 1;
     }
     segment segments[MATMUL_PARTS_MAX];
     uint32_t count = find_segments(self, &op->matmul, segments);
     job.use = op->matmul.epilogue == EPILOGUE_ADD ? PRODUCT_ADD : PRODUCT_STORE;
     job.output_stride = op->output->width;
-    for (const segment *each = segments; each < segments + count; each++) {
-        job.matrix = each->matrix;
-        job.bias = each->bias;
-        job.output = (float *)cuda_resolve(self, op->output->address) + each->first_column;
-        cuda_multiply(&self->queue, &job);
+    for (uint32_t i = 0; i < count; i++) {
+        job.matrix = segments[i].matrix;
+        job.bias = segments[i].bias;
+        job.output = (float *)cuda_resolve(self, op->output->address) + segments[i].first_column;
+        jobs[i] = job;
+    }
+    return count;
+}
+
+static void record_fused(cuda_pass *pass, const operation *op) {
+    cuda_queue *queue = &pass->device->queue;
+    bool streams = pass->batch.capacity == 1 &&
+                   cuda_can_stream(queue, op->input->width, op->matmul.norm.weight != NULL);
+    cuda_product jobs[MATMUL_PARTS_MAX];
+    uint32_t count = list_products(pass, op, prepare_input(pass, op, streams), jobs);
+    if (streams) {
+        cuda_multiply_stream(queue, jobs, count);
+        return;
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        cuda_multiply_batch(queue, &jobs[i]);
     }
 }
 

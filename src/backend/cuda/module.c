@@ -62,16 +62,23 @@ static bool open_device(void *state, const plan *regions, void *staging, uint64_
            leave(self, cuda_commit(self, regions, staging, staging_bytes, error));
 }
 
+static bool capture_once(cuda_device *self, plim_error *error) {
+    return atomic_exchange(&self->is_capture_claimed, true) || cuda_capture_graphs(self, error);
+}
+
+/* Capturing needs no weights and takes as long as loading them, so one worker does it meanwhile.
+ * That is not worker 0, which reports progress. */
 static bool store(void *state, uint32_t worker, const backend_chunk *chunk, plim_error *error) {
     cuda_device *self = state;
     return driver_enter(&self->driver, error) &&
-           leave(self, cuda_store(self, worker, chunk, error));
+           leave(self, cuda_store(self, worker, chunk, error) &&
+                           (worker == 0 || capture_once(self, error)));
 }
 
 static bool warm(void *state, plim_error *error) {
     cuda_device *self = state;
     return driver_enter(&self->driver, error) &&
-           leave(self, cuda_capture_graphs(self, error) && cuda_warm_graphs(self, error)) &&
+           leave(self, capture_once(self, error) && cuda_warm_graphs(self, error)) &&
            cuda_check_allowances(self, error);
 }
 

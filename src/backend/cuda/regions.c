@@ -10,6 +10,9 @@
 /* What NVIDIA recommends for cuBLASLt on Hopper and later. */
 #define BLAS_WORKSPACE_BYTES (32 * MIB)
 
+/* The most shared memory that a kernel declares beside what it is launched with. */
+#define STATIC_SHARED_BYTES 256
+
 /* The allowances; docs/gpu.md has what was measured against them. A context keeps a stack for every
  * thread that the card can hold, and graphs cost in proportion to the operations in them. */
 #define THREAD_STACK_BYTES KIB
@@ -141,6 +144,7 @@ static bool pin_host_regions(cuda_device *self, plim_error *error) {
 static bool open_queue(const cuda_device *self, cuda_queue *queue, plim_error *error) {
     queue->multiprocessors = self->driver.multiprocessors;
     queue->can_overlap = cuda_kernels_can_overlap();
+    queue->shared_bytes = self->driver.block_shared_bytes - STATIC_SHARED_BYTES;
     return cuda_check(cudaStreamCreateWithFlags(&queue->stream, cudaStreamNonBlocking),
                       "making a stream", error);
 }

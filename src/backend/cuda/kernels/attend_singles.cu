@@ -30,7 +30,7 @@ struct workspace {
     static constexpr int WARPS = WIDTH <= 128 ? 4 : 2;
     static constexpr int THREADS = WARPS * WARP_LANES;
 
-    shared_row<WIDTH> queries[WARP_QUERIES];
+    shared_row<WIDTH> rotated[WARP_QUERIES + 2]; /* the queries, then the key and the value */
     union {
         shared_row<WIDTH> pages[2][2][PAGE_TOKENS]; /* [turn][side] */
         float sums[WARP_QUERIES][WIDTH + PARTIAL_EXTRA_FLOATS];
@@ -60,17 +60,27 @@ template <int WIDTH>
 DEVICE_INLINE void rotate_row(const cuda_attention &job, const task &work,
                               workspace<WIDTH> &shared) {
     bool stores = work.piece.index == work.piece.count - 1;
-    for (uint32_t i = threadIdx.x / WARP_LANES; i < work.head_count + (stores ? 2 : 0);
-         i += workspace<WIDTH>::WARPS) {
+    auto head_at = [&](uint32_t i) {
         uint32_t side = i - work.head_count;
-        bool is_query = i < work.head_count;
-        rotate_head<WIDTH>(job, work.piece.row,
-                           is_query ? work.first_head + i
-                                    : job.heads + side * job.kv_heads + work.kv_head,
-                           is_query ? shared.queries[i]
-                                    : cached_token(job, work.piece.source, work.kv_head, side));
-    }
+        return i < work.head_count ? work.first_head + i
+                                   : job.heads + side * job.kv_heads + work.kv_head;
+    };
+    rotate_heads<WIDTH, 2>(job, work.piece.row, work.head_count + (stores ? 2 : 0), head_at,
+                           [&](uint32_t i) { return shared.rotated[i]; });
     __syncthreads();
+}
+
+/* A warp puts the row's own key and value into the cache, and into its copy of their page. */
+template <size_t LENGTH>
+DEVICE_INLINE void store_newest(const uint16_t (*newest)[LENGTH], uint32_t width, uint32_t position,
+                                uint16_t *cached_key, uint16_t (&page)[2][PAGE_TOKENS][LENGTH]) {
+    uint32_t column = threadIdx.x % WARP_LANES * 8;
+    for (uint32_t side = 0; side < 2 && column < width; side++) {
+        uint4 values = *(const uint4 *)&newest[side][column];
+        *(uint4 *)&page[side][position % PAGE_TOKENS][column] = values;
+        *(uint4 *)(cached_key + side * PAGE_TOKENS * width + column) = values;
+    }
+    __syncwarp();
 }
 
 /* Leaves each warp's sums in shared memory, followed by their highest score and total. */
@@ -89,35 +99,36 @@ DEVICE_INLINE void attend_piece(const cuda_attention &job, const task &work,
 
     auto &own = shared.warps[warp];
     auto fetch = [&](uint32_t page, uint32_t turn) {
+#pragma unroll 1
         for (uint32_t side = 0; side < 2 && page < end; side++) {
-            fetch_page<WIDTH>(job, source, page, work.kv_head, side, own.pages[turn][side]);
-        }
-    };
-    /* Only the newest page changes in this step, so the others need not wait. */
-    for (uint32_t turn = 0; turn < 2 && start + turn * WARPS < newest_page; turn++) {
-        fetch(start + turn * WARPS, turn);
-    }
-    await_inputs();
-    rotate_row(job, work, shared);
-    for (uint32_t turn = 0; turn < 2; turn++) {
-        if (start + turn * WARPS == newest_page) {
-            fetch(newest_page, turn);
+            fetch_page<WIDTH, true>(job, source, page, work.kv_head, side, own.pages[turn][side]);
         }
         commit_copies();
+    };
+    /* Earlier steps wrote the pages, so there is no need to wait before reading them. */
+#pragma unroll 1
+    for (uint32_t turn = 0; turn < 2; turn++) {
+        fetch(start + turn * WARPS, turn);
     }
+    uint16_t *cached_key = cached_token(job, source, work.kv_head, 0);
+    await_inputs();
+    rotate_row(job, work, shared);
 
     uint32_t lower = threadIdx.x % WARP_LANES / 4;
     running_attention<WIDTH> state;
-    state.load_queries(shared.queries[min(lower, work.head_count - 1)],
-                       shared.queries[min(lower + 8, work.head_count - 1)], job.width);
+    state.load_queries(shared.rotated[min(lower, work.head_count - 1)],
+                       shared.rotated[min(lower + 8, work.head_count - 1)], job.width);
     for (uint32_t page = start, turn = 0; page < end; page += WARPS, turn ^= 1) {
         await_copies<1>();
         __syncwarp();
+        if (page == newest_page) {
+            store_newest(shared.rotated + work.head_count, job.width, source.position, cached_key,
+                         own.pages[turn]);
+        }
         state.template take<PAGE_TOKENS>(own.pages[turn][0], own.pages[turn][1], page * PAGE_TOKENS,
                                          {range, range}, true, job.scale);
         __syncwarp();
         fetch(page + 2 * WARPS, turn);
-        commit_copies();
     }
 
     state.add_up_totals();
@@ -230,6 +241,9 @@ __global__ void __launch_bounds__(workspace<WIDTH>::THREADS)
             await_inputs();
         }
         return;
+    }
+    if (job.row_capacity == 1) {
+        release_next(); /* to fetch its weights while memory is idle */
     }
     task work = find_task(job, blockIdx.y);
     attend_piece(job, work, shared);

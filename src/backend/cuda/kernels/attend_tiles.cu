@@ -7,7 +7,7 @@ namespace {
 constexpr int WARPS = FEED_TILE_ROWS / WARP_QUERIES;
 constexpr int THREADS = WARPS * WARP_LANES;
 
-/* A block for each row, and a warp for each head in turn. */
+/* A block for each row. */
 template <int WIDTH>
 __global__ void __launch_bounds__(THREADS) rotate(const __grid_constant__ cuda_attention job) {
     uint32_t row = blockIdx.x;
@@ -17,14 +17,15 @@ __global__ void __launch_bounds__(THREADS) rotate(const __grid_constant__ cuda_a
         return;
     }
     feed_row source = job.input.rows[row];
-    for (uint32_t head = threadIdx.x / WARP_LANES; head < job.heads + 2 * job.kv_heads;
-         head += WARPS) {
-        uint32_t cached = head - job.heads;
-        uint16_t *output = head < job.heads ? (uint16_t *)projected_head(job, row, head)
-                                            : cached_token(job, source, cached % job.kv_heads,
-                                                           cached / job.kv_heads);
-        rotate_head<WIDTH>(job, row, head, output);
-    }
+    uint16_t *cached = cached_token(job, source, 0, 0);
+    auto place_of = [&](uint32_t head) {
+        uint32_t side = head >= job.heads + job.kv_heads;
+        uint32_t kv_head = head - job.heads - side * job.kv_heads;
+        return head < job.heads ? (uint16_t *)projected_head(job, row, head)
+                                : cached + (2 * kv_head + side) * PAGE_TOKENS * job.width;
+    };
+    rotate_heads<WIDTH, 3>(
+        job, row, job.heads + 2 * job.kv_heads, [](uint32_t i) { return i; }, place_of);
 }
 
 template <int WIDTH>
@@ -37,8 +38,8 @@ struct stage {
         uint32_t page = threadIdx.x / WARP_LANES / 2;
         uint32_t side = threadIdx.x / WARP_LANES % 2;
         if (page < KEYS / PAGE_TOKENS && first_key <= last.position) {
-            fetch_page<WIDTH>(job, last, first_key / PAGE_TOKENS + page, kv_head, side,
-                              sides[side] + page * PAGE_TOKENS);
+            fetch_page<WIDTH, false>(job, last, first_key / PAGE_TOKENS + page, kv_head, side,
+                                     sides[side] + page * PAGE_TOKENS);
         }
         commit_copies();
     }

@@ -51,47 +51,96 @@ DEVICE_INLINE uint16_t *cached_token(const cuda_attention &job, const feed_row &
            source.position % PAGE_TOKENS * job.width;
 }
 
-/* A warp norms and turns a query or a key, or just narrows a value. `output` may be the head. */
+/* A query, key or value in a warp's registers. */
 template <int WIDTH>
-DEVICE_INLINE void rotate_head(const cuda_attention &job, size_t row, uint32_t head,
-                               uint16_t *output) {
-    constexpr int PAIRS = WIDTH / 2 / WARP_LANES;
-    uint32_t half_width = job.width / 2;
-    bool turns = head < job.heads + job.kv_heads;
-    cuda_norm norm = head < job.heads ? job.query_norm : job.key_norm;
-    const float *input = projected_head(job, row, head);
-    const float *angles = job.angles + row * job.width;
-    float2 values[PAIRS] = {};
-    float2 turn[PAIRS];
-    float squares = 0;
+struct loaded_head {
+    static constexpr int PAIRS = WIDTH / 2 / WARP_LANES;
+    float2 pairs[PAIRS] = {}; /* element i, and i + width / 2 */
+
+    DEVICE_INLINE void load(const float *values, uint32_t width) {
 #pragma unroll
-    for (int pair = 0; pair < PAIRS; pair++) {
-        uint32_t i = pair * WARP_LANES + threadIdx.x % WARP_LANES;
-        turn[pair] = {1, 0};
-        if (i < half_width) {
-            values[pair] = {input[i], input[half_width + i]};
-            turn[pair] = turns ? float2{angles[i], angles[half_width + i]} : turn[pair];
+        for (int pair = 0; pair < PAIRS; pair++) {
+            uint32_t i = pair * WARP_LANES + threadIdx.x % WARP_LANES;
+            if (i < width / 2) {
+                pairs[pair] = {values[i], values[width / 2 + i]};
+            }
         }
-        squares += values[pair].x * values[pair].x + values[pair].y * values[pair].y;
     }
-    bool is_normed = turns && norm.gains != nullptr;
-    float scale = is_normed ? rsqrtf(warp_sum(squares) / (float)job.width + norm.epsilon) : 1;
-    __syncwarp();
+
+    DEVICE_INLINE void normalise(cuda_norm norm, uint32_t width) {
+        loaded_head gains;
+        gains.load(norm.gains, width);
+        float squares = 0;
+        for (float2 pair : pairs) {
+            squares += pair.x * pair.x + pair.y * pair.y;
+        }
+        float scale = rsqrtf(warp_sum(squares) / (float)width + norm.epsilon);
 #pragma unroll
-    for (int pair = 0; pair < PAIRS; pair++) {
-        uint32_t i = pair * WARP_LANES + threadIdx.x % WARP_LANES;
-        if (i < half_width) {
-            float first = values[pair].x * (is_normed ? scale * norm.gains[i] : 1);
-            float second = values[pair].y * (is_normed ? scale * norm.gains[half_width + i] : 1);
-            output[i] = narrow(first * turn[pair].x - second * turn[pair].y);
-            output[half_width + i] = narrow(second * turn[pair].x + first * turn[pair].y);
+        for (int i = 0; i < PAIRS; i++) {
+            pairs[i] = {pairs[i].x * scale * gains.pairs[i].x,
+                        pairs[i].y * scale * gains.pairs[i].y};
+        }
+    }
+
+    DEVICE_INLINE void turn(const loaded_head &angles) {
+#pragma unroll
+        for (int i = 0; i < PAIRS; i++) {
+            auto [cosine, sine] = angles.pairs[i];
+            pairs[i] = {pairs[i].x * cosine - pairs[i].y * sine,
+                        pairs[i].y * cosine + pairs[i].x * sine};
+        }
+    }
+
+    DEVICE_INLINE void store(uint16_t *output, uint32_t width) const {
+#pragma unroll
+        for (int pair = 0; pair < PAIRS; pair++) {
+            uint32_t i = pair * WARP_LANES + threadIdx.x % WARP_LANES;
+            if (i < width / 2) {
+                output[i] = narrow(pairs[pair].x);
+                output[width / 2 + i] = narrow(pairs[pair].y);
+            }
+        }
+    }
+};
+
+/* A block norms, turns and narrows `count` heads of a row; values are only narrowed. The ith is
+ * head `head_at(i)`, and goes to `place_of(i)`, which may be where it came from. Each warp loads
+ * AT_ONCE heads before it waits for any. */
+template <int WIDTH, int AT_ONCE, typename head_function, typename place_function>
+DEVICE_INLINE void rotate_heads(const cuda_attention &job, size_t row, uint32_t count,
+                                head_function head_at, place_function place_of) {
+    uint32_t warps = blockDim.x / WARP_LANES;
+    loaded_head<WIDTH> angles;
+    angles.load(job.angles + row * job.width, job.width);
+    for (uint32_t first = threadIdx.x / WARP_LANES; first < count; first += AT_ONCE * warps) {
+        loaded_head<WIDTH> heads[AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++) {
+            heads[i].load(projected_head(job, row, head_at(min(first + i * warps, count - 1))),
+                          first + i * warps < count ? job.width : 0);
+        }
+        __syncwarp();
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++) {
+            uint32_t index = first + i * warps;
+            if (index >= count) {
+                break;
+            }
+            if (head_at(index) < job.heads + job.kv_heads) {
+                cuda_norm norm = head_at(index) < job.heads ? job.query_norm : job.key_norm;
+                if (norm.gains != nullptr) {
+                    heads[i].normalise(norm, job.width);
+                }
+                heads[i].turn(angles);
+            }
+            heads[i].store(place_of(index), job.width);
         }
     }
 }
 
 /* A warp starts to copy one side of a page. Positions after that of `last` may hold anything, so
  * they become zeros, as does a whole page after its own. */
-template <int WIDTH>
+template <int WIDTH, bool IS_READ_ONCE>
 DEVICE_INLINE void fetch_page(const cuda_attention &job, const feed_row &last, uint32_t number,
                               uint32_t kv_head, uint32_t side, shared_row<WIDTH> *target) {
     constexpr int ROW_VECTORS = WIDTH / 8;
@@ -103,8 +152,12 @@ DEVICE_INLINE void fetch_page(const cuda_attention &job, const feed_row &last, u
     for (int first = 0; first < PAGE_TOKENS; first += WARP_LANES / ROW_VECTORS) {
         uint32_t token = first + lane / ROW_VECTORS;
         bool is_present = column < job.width && number * PAGE_TOKENS + token <= last.position;
-        copy_async(&target[token][column], source + (is_present ? token * job.width + column : 0),
-                   is_present);
+        const uint16_t *from = source + (is_present ? token * job.width + column : 0);
+        if (IS_READ_ONCE) {
+            copy_once(&target[token][column], from, is_present);
+        } else {
+            copy_async(&target[token][column], from, is_present);
+        }
     }
 }
 

@@ -17,9 +17,6 @@ __host__ __device__ constexpr uint32_t count_of_parts(uint32_t value, uint32_t p
 
 /* ---- Launching ---- */
 
-/* Kernels share a multiprocessor only if they divide its memory alike between shared and L1. */
-constexpr int SHARED_MEMORY_PERCENT = 70;
-
 struct launch_shape {
     dim3 blocks;
     uint32_t threads;
@@ -40,20 +37,27 @@ void launch(cuda_queue *queue, void (*kernel)(parameter_types...), launch_shape 
     attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[0].val.programmaticStreamSerializationAllowed = queue->follows_ours;
     attributes[1].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
-    attributes[1].val.sharedMemCarveout = SHARED_MEMORY_PERCENT;
+    attributes[1].val.sharedMemCarveout = queue->shared_percent;
     cudaLaunchConfig_t config = {shape.blocks,  shape.threads, shape.shared_bytes,
                                  queue->stream, attributes,    queue->can_overlap ? 2U : 0U};
     cudaLaunchKernelEx(&config, kernel, arguments...);
     queue->follows_ours = true;
 }
 
-/* Lets the next kernel start, and waits until all earlier ones have finished. Before this a kernel
+/* Lets the next kernel start, once every block of this one has said so. */
+DEVICE_INLINE void release_next() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/* Waits until all earlier kernels have finished, and lets the next one start. Before this a kernel
  * may read only weights, the feed and what earlier steps wrote, and may write nothing global. */
 DEVICE_INLINE void await_inputs() {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;");
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+    release_next();
 }
 
 /* ---- Memory ---- */
@@ -66,6 +70,23 @@ DEVICE_INLINE uint32_t shared_address(const void *pointer) {
 DEVICE_INLINE void copy_async(void *shared, const void *global, bool is_present = true) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
                  "l"(global), "r"(is_present ? 16 : 0)
+                 : "memory");
+}
+
+/* Weights and cached keys are far larger than L2. Unless they leave it first, they push out the
+ * activations and the kernels' own code, which then come from memory that is kept busy. */
+DEVICE_INLINE uint64_t read_once_policy() {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
+DEVICE_INLINE void copy_once(void *shared, const void *global, bool is_present = true) {
+    /* The mask changes nothing, but keeps a uniform register out of the address. With one there and
+     * a cache hint, CUDA 13.0's assembler makes an illegal instruction. */
+    uint32_t target = shared_address(shared) & 0x7FFFFFFF;
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(target),
+                 "l"(global), "r"(is_present ? 16 : 0), "l"(read_once_policy())
                  : "memory");
 }
 
@@ -156,7 +177,6 @@ DEVICE_INLINE void narrow_row(const float *input, uint32_t width, cuda_norm norm
             squares += value * value;
         }
     }
-    await_copies<0>(); /* the gains may be on their way to shared memory */
     float scale = rsqrtf(block_sum(squares) / (float)width + norm.epsilon);
     for (uint32_t first = threadIdx.x; first < width; first += AT_ONCE * THREADS) {
         if (width > AT_ONCE * THREADS) {

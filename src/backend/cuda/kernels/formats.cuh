@@ -9,7 +9,7 @@
  * contiguous and a mask puts two codes into the mantissas of a pair of F16s. Each format has:
  *
  *     pack     writes 8 values of a row, from column `at.column` of the file's row
- *     load     a warp reads unit `index` of the panel's `count`
+ *     read     a lane takes its part of a unit, from wherever that lies
  *     decode   8 F16s of one group and row */
 #ifndef BACKEND_CUDA_KERNELS_FORMATS_CUH
 #define BACKEND_CUDA_KERNELS_FORMATS_CUH
@@ -23,12 +23,12 @@ constexpr int VECTOR_BYTES = 16;
 constexpr int WARP_VECTOR_BYTES = WARP_LANES * VECTOR_BYTES;
 constexpr int CODE_BYTES = 4 * WARP_VECTOR_BYTES; /* every quantised unit starts with these */
 
-/* Weights are read once, so they bypass L1. */
 DEVICE_INLINE uint4 load_once(const char *address) {
     uint4 value;
-    asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.L2::128B.v4.u32 "
+                 "{%0, %1, %2, %3}, [%4], %5;"
                  : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
-                 : "l"(address));
+                 : "l"(address), "l"(read_once_policy()));
     return value;
 }
 
@@ -102,6 +102,7 @@ struct pack_place {
 
 /* F16 [row][padded column], as cuBLASLt reads it too. */
 struct format_f16 {
+    static constexpr bool IS_CONTIGUOUS = false;
     static constexpr int COLUMNS = 128;
     static constexpr int BYTES = PANEL_ROWS * COLUMNS * 2;
     uint4 values[COLUMNS / GROUP_COLUMNS][2];
@@ -120,14 +121,15 @@ struct format_f16 {
         }
     }
 
-    DEVICE_INLINE void load(const char *panel, uint32_t index, uint32_t count, uint32_t lane) {
+    /* `vector(row, offset)` gives the 16 bytes at an offset in a row of the unit. */
+    template <typename reader>
+    DEVICE_INLINE void read(reader vector, uint32_t lane) {
 #pragma unroll
         for (int upper = 0; upper < 2; upper++) {
-            const char *start = panel + ((lane / 4 + 8 * upper) * count + index) * (COLUMNS * 2) +
-                                lane % 4 * VECTOR_BYTES;
 #pragma unroll
             for (int group = 0; group < COLUMNS / GROUP_COLUMNS; group++) {
-                values[group][upper] = load_once(start + group * GROUP_COLUMNS * 2);
+                values[group][upper] = vector(lane / 4 + 8 * upper,
+                                              group * GROUP_COLUMNS * 2 + lane % 4 * VECTOR_BYTES);
             }
         }
     }
@@ -140,6 +142,7 @@ struct format_f16 {
 /* What the quantised formats share: contiguous units that start with 16 words for each lane. */
 template <int UNIT_COLUMNS, int UNIT_BYTES>
 struct quantised_format {
+    static constexpr bool IS_CONTIGUOUS = true;
     static constexpr int COLUMNS = UNIT_COLUMNS;
     static constexpr int BYTES = UNIT_BYTES;
     uint4 codes[4];
@@ -148,14 +151,13 @@ struct quantised_format {
         return at.panel + (size_t)(at.column / COLUMNS) * BYTES;
     }
 
-    /* Returns where the rest of the unit starts. */
-    DEVICE_INLINE const char *load_codes(const char *panel, uint32_t index, uint32_t lane) {
-        const char *unit = panel + index * BYTES;
+    /* `vector(offset)` gives the 16 bytes at an offset in the unit. */
+    template <typename reader>
+    DEVICE_INLINE void read_codes(reader vector, uint32_t lane) {
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            codes[i] = load_once(unit + i * WARP_VECTOR_BYTES + lane * VECTOR_BYTES);
+            codes[i] = vector(i * WARP_VECTOR_BYTES + lane * VECTOR_BYTES);
         }
-        return unit + CODE_BYTES;
     }
 
     DEVICE_INLINE uint32_t nibbles(int group, int upper) const {
@@ -180,8 +182,10 @@ struct format_q8_0 : quantised_format<128, CODE_BYTES + PANEL_ROWS * 8> {
         }
     }
 
-    DEVICE_INLINE void load(const char *panel, uint32_t index, uint32_t, uint32_t lane) {
-        scales = load_once(load_codes(panel, index, lane) + lane / 4 * VECTOR_BYTES);
+    template <typename reader>
+    DEVICE_INLINE void read(reader vector, uint32_t lane) {
+        read_codes(vector, lane);
+        scales = vector(CODE_BYTES + lane / 4 * VECTOR_BYTES);
     }
 
     DEVICE_INLINE uint4 decode(int group, int upper) const {
@@ -193,7 +197,8 @@ struct format_q8_0 : quantised_format<128, CODE_BYTES + PANEL_ROWS * 8> {
     }
 };
 
-/* Nibbles, then 16 bytes for each row. */
+/* Nibbles, then 16 bytes for each row. `scale_sums` gives a row's dot product over groups 2 `pair`
+ * and 2 `pair` + 1, from each group's sum of code x input and its sum of inputs. */
 struct four_bit_format : quantised_format<256, CODE_BYTES + PANEL_ROWS * VECTOR_BYTES> {
     uint4 headers[2];
 
@@ -201,10 +206,11 @@ struct four_bit_format : quantised_format<256, CODE_BYTES + PANEL_ROWS * VECTOR_
         return (uint16_t *)(unit_at(at) + CODE_BYTES + at.row * VECTOR_BYTES);
     }
 
-    DEVICE_INLINE void load(const char *panel, uint32_t index, uint32_t, uint32_t lane) {
-        const char *header = load_codes(panel, index, lane) + lane / 4 * VECTOR_BYTES;
-        headers[0] = load_once(header);
-        headers[1] = load_once(header + 8 * VECTOR_BYTES);
+    template <typename reader>
+    DEVICE_INLINE void read(reader vector, uint32_t lane) {
+        read_codes(vector, lane);
+        headers[0] = vector(CODE_BYTES + lane / 4 * VECTOR_BYTES);
+        headers[1] = vector(CODE_BYTES + (lane / 4 + 8) * VECTOR_BYTES);
     }
 };
 
@@ -225,6 +231,11 @@ struct format_q4_0 : four_bit_format {
             return __hmul2(nibbles_to_halves(nibbles(group, upper), pair, 8), scale);
         });
     }
+
+    DEVICE_INLINE float scale_sums(int upper, int pair, float2 codes, float2 inputs) const {
+        float2 scales = __half22float2(as_halves(word_of(headers[upper], pair)));
+        return scales.x * (codes.x - 8 * inputs.x) + scales.y * (codes.y - 8 * inputs.y);
+    }
 };
 
 /* A row's header is the first 16 bytes of its block. */
@@ -238,20 +249,31 @@ struct format_q4_k : four_bit_format {
         }
     }
 
+    /* The scales (`which` 0) or offsets (1) of groups 2 `pair` and 2 `pair` + 1. */
+    DEVICE_INLINE half2 six_bit_values(int upper, int pair, int which) const {
+        uint32_t own = word_of(headers[upper], 1 + which);
+        uint32_t low_bits = headers[upper].w >> (4 * which);
+        uint32_t bytes =
+            pair < 2 ? own & 0x3F3F3F3F : (low_bits & 0x0F0F0F0F) | (own >> 2 & 0x30303030);
+        return bytes_to_halves(bytes, pair % 2, 0);
+    }
+
     DEVICE_INLINE uint4 decode(int group, int upper) const {
-        const uint4 &header = headers[upper];
-        /* Four groups' 6-bit values at a time, a byte each. */
-        auto six_bits = [&](uint32_t own, uint32_t low_nibbles) {
-            uint32_t bytes =
-                group < 4 ? own & 0x3F3F3F3F : (low_nibbles & 0x0F0F0F0F) | (own >> 2 & 0x30303030);
-            return bytes_to_halves(bytes, group / 2 % 2, 0);
-        };
-        half2 scales = __hmul2(six_bits(header.y, header.w), both_of(as_halves(header.x), 0));
-        half2 offsets = __hmul2(six_bits(header.z, header.w >> 4), both_of(as_halves(header.x), 1));
+        half2 factors = as_halves(headers[upper].x);
+        half2 scales = __hmul2(six_bit_values(upper, group / 2, 0), both_of(factors, 0));
+        half2 offsets = __hmul2(six_bit_values(upper, group / 2, 1), both_of(factors, 1));
         return four_pairs([&](int pair) {
             return __hfma2(nibbles_to_halves(nibbles(group, upper), pair, 0),
                            both_of(scales, group % 2), __hneg2(both_of(offsets, group % 2)));
         });
+    }
+
+    DEVICE_INLINE float scale_sums(int upper, int pair, float2 codes, float2 inputs) const {
+        float2 factors = __half22float2(as_halves(headers[upper].x));
+        float2 scales = __half22float2(six_bit_values(upper, pair, 0));
+        float2 offsets = __half22float2(six_bit_values(upper, pair, 1));
+        return factors.x * (scales.x * codes.x + scales.y * codes.y) -
+               factors.y * (offsets.x * inputs.x + offsets.y * inputs.y);
     }
 };
 
@@ -289,12 +311,14 @@ struct format_q6_k : quantised_format<256, PANEL_ROWS * sizeof(block_q6_k)> {
         }
     }
 
-    DEVICE_INLINE void load(const char *panel, uint32_t index, uint32_t, uint32_t lane) {
-        const char *rest = load_codes(panel, index, lane);
-        high[0] = load_once(rest + lane * VECTOR_BYTES);
-        high[1] = load_once(rest + WARP_VECTOR_BYTES + lane * VECTOR_BYTES);
-        group_scales = load_once(rest + HIGH_BYTES + lane / 2 * VECTOR_BYTES);
-        block_scales = __ldg((const uint32_t *)(rest + HIGH_BYTES + GROUP_SCALE_BYTES) + lane / 4);
+    template <typename reader>
+    DEVICE_INLINE void read(reader vector, uint32_t lane) {
+        read_codes(vector, lane);
+        high[0] = vector(CODE_BYTES + lane * VECTOR_BYTES);
+        high[1] = vector(CODE_BYTES + WARP_VECTOR_BYTES + lane * VECTOR_BYTES);
+        group_scales = vector(CODE_BYTES + HIGH_BYTES + lane / 2 * VECTOR_BYTES);
+        uint4 four = vector(CODE_BYTES + HIGH_BYTES + GROUP_SCALE_BYTES + lane / 16 * VECTOR_BYTES);
+        block_scales = word_of(four, lane / 4 % 4);
     }
 
     DEVICE_INLINE uint4 decode(int group, int upper) const {
@@ -315,6 +339,62 @@ struct format_q6_k : quantised_format<256, PANEL_ROWS * sizeof(block_q6_k)> {
         });
     }
 };
+
+/* ---- Moving unit `index` of a panel's `count` ---- */
+
+constexpr int F16_ROW_BYTES = format_f16::COLUMNS * sizeof(uint16_t);
+
+/* From global memory to registers. */
+template <typename format>
+DEVICE_INLINE void load_unit(format &unit, const char *panel, uint32_t index, uint32_t count,
+                             uint32_t lane) {
+    if constexpr (format::IS_CONTIGUOUS) {
+        const char *start = panel + index * format::BYTES;
+        unit.read([&](uint32_t offset) { return load_once(start + offset); }, lane);
+    } else {
+        unit.read(
+            [&](uint32_t row, uint32_t offset) {
+                return load_once(panel + (row * count + index) * F16_ROW_BYTES + offset);
+            },
+            lane);
+    }
+}
+
+/* In a buffer, odd rows of F16 are shuffled so that they use other banks than even ones. */
+DEVICE_INLINE uint32_t buffered_f16(uint32_t row, uint32_t offset) {
+    return row * F16_ROW_BYTES + (offset ^ (row % 2 * 64));
+}
+
+/* A warp starts to copy a unit to a buffer in shared memory. */
+template <typename format>
+DEVICE_INLINE void fetch_unit(char *buffer, const char *panel, uint32_t index, uint32_t count) {
+    uint32_t own = threadIdx.x % WARP_LANES * VECTOR_BYTES;
+#pragma unroll
+    for (uint32_t first = 0; first < format::BYTES; first += WARP_VECTOR_BYTES) {
+        if constexpr (!format::IS_CONTIGUOUS) {
+            uint32_t row = first / F16_ROW_BYTES + own / F16_ROW_BYTES;
+            copy_once(buffer + first + buffered_f16(own / F16_ROW_BYTES, own % F16_ROW_BYTES),
+                      panel + (row * count + index) * F16_ROW_BYTES + own % F16_ROW_BYTES);
+        } else if (first + own < format::BYTES) {
+            copy_once(buffer + own + first, panel + (index * format::BYTES + own) + first);
+        }
+    }
+}
+
+/* From that buffer to registers. */
+template <typename format>
+DEVICE_INLINE void take_unit(format &unit, const char *buffer) {
+    uint32_t lane = threadIdx.x % WARP_LANES;
+    if constexpr (format::IS_CONTIGUOUS) {
+        unit.read([&](uint32_t offset) { return *(const uint4 *)(buffer + offset); }, lane);
+    } else {
+        unit.read(
+            [&](uint32_t row, uint32_t offset) {
+                return *(const uint4 *)(buffer + buffered_f16(row, offset));
+            },
+            lane);
+    }
+}
 
 /* Calls `use` with a value of the format that holds an encoding. */
 template <typename function>

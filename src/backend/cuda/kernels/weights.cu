@@ -29,7 +29,7 @@ __global__ void unpack(cuda_matrix matrix, uint16_t *tile) {
         return;
     }
     format unit;
-    unit.load(matrix.data + panel * unit_count * format::BYTES, index, unit_count, lane);
+    load_unit(unit, matrix.data + panel * unit_count * format::BYTES, index, unit_count, lane);
     await_inputs();
 #pragma unroll
     for (int upper = 0; upper < 2; upper++) {
@@ -55,7 +55,7 @@ __global__ void embed(cuda_batch batch, cuda_matrix table, const feed_row *rows,
     float *row = output + (size_t)blockIdx.x * table.columns;
     for (uint32_t index = threadIdx.x / 4; index < unit_count; index += THREADS / 4) {
         format unit;
-        unit.load(panel, index, unit_count, token % 8 * 4 + threadIdx.x % 4);
+        load_unit(unit, panel, index, unit_count, token % 8 * 4 + threadIdx.x % 4);
 #pragma unroll
         for (int group = 0; group < format::COLUMNS / GROUP_COLUMNS; group++) {
             uint4 values = token % PANEL_ROWS < 8 ? unit.decode(group, 0) : unit.decode(group, 1);

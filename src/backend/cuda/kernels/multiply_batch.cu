@@ -1,0 +1,157 @@
+/* The matmul for a batch of up to 64 rows, which decodes each weight once, in registers.
+ *
+ * A block takes a pair of panels at a time. Its warps divide the columns into SLICES, and add their
+ * sums up through shared memory. The input is read 8 rows (an octet) at a time. */
+#include "backend/cuda/kernels/multiply.cuh"
+
+namespace {
+
+constexpr int SLICES = 8;
+constexpr int OCTET_ROWS = 8;
+
+__host__ __device__ uint32_t count_pairs(const cuda_product &job) {
+    return count_of_parts(count_panels(job), 2);
+}
+
+/* With one octet, each panel has its own warps, for more loads in flight. With more, a warp takes
+ * both panels, so that it reads the input half as often. */
+template <int OCTETS>
+struct block_shape {
+    static constexpr int WARP_PANELS = OCTETS == 1 ? 1 : 2;
+    static constexpr int THREADS = WARP_LANES * SLICES * 2 / WARP_PANELS;
+    static constexpr int RESIDENT = OCTETS <= 2 ? 2 : 1;
+};
+
+/* A warp's way through the units: along its slice of a pair, and on to the block's next pair. */
+struct cursor {
+    uint32_t pair;
+    uint32_t unit;
+
+    DEVICE_INLINE void advance(uint32_t unit_count) {
+        unit += SLICES;
+        if (unit >= unit_count) {
+            unit %= SLICES;
+            pair += gridDim.x;
+        }
+    }
+};
+
+template <typename format, int OCTETS, int PANELS>
+DEVICE_INLINE void accumulate(const format (&units)[PANELS], const uint16_t *const (&rows)[OCTETS],
+                              uint32_t first_column, float (&sums)[OCTETS][PANELS][4]) {
+#pragma unroll
+    for (int group = 0; group < format::COLUMNS / GROUP_COLUMNS; group++) {
+        uint4 inputs[OCTETS];
+#pragma unroll
+        for (int octet = 0; octet < OCTETS; octet++) {
+            inputs[octet] = *(const uint4 *)(rows[octet] + first_column + group * GROUP_COLUMNS);
+        }
+#pragma unroll
+        for (int panel = 0; panel < PANELS; panel++) {
+            uint4 lower = units[panel].decode(group, 0);
+            uint4 upper = units[panel].decode(group, 1);
+#pragma unroll
+            for (int octet = 0; octet < OCTETS; octet++) {
+                multiply_group(sums[octet][panel], lower, upper, inputs[octet]);
+            }
+        }
+    }
+}
+
+template <int OCTETS, int PANELS>
+DEVICE_INLINE void finish_pair(const cuda_product &job, uint32_t pair, uint32_t rows,
+                               const float (&sums)[OCTETS][PANELS][4]) {
+    __shared__ float of_slices[SLICES][OCTET_ROWS][2 * PANEL_ROWS + 4];
+    uint32_t lane = threadIdx.x % WARP_LANES;
+    uint32_t warp = threadIdx.x / WARP_LANES;
+#pragma unroll
+    for (int octet = 0; octet < OCTETS; octet++) {
+        __syncthreads();
+#pragma unroll
+        for (int i = 0; i < PANELS * 4; i++) {
+            uint32_t column = (warp / SLICES + i / 4) * PANEL_ROWS + lane / 4 + i / 2 % 2 * 8;
+            of_slices[warp % SLICES][lane % 4 * 2 + i % 2][column] = sums[octet][i / 4][i % 4];
+        }
+        __syncthreads();
+        if (warp < OCTET_ROWS && octet * OCTET_ROWS + warp < rows) {
+            float sum = 0;
+            for (const auto &slice : of_slices) {
+                sum += slice[warp][lane];
+            }
+            write_results(job, 2 * pair, octet * OCTET_ROWS + warp, sum);
+        }
+    }
+}
+
+template <typename format, int OCTETS>
+__global__ void __launch_bounds__(block_shape<OCTETS>::THREADS, block_shape<OCTETS>::RESIDENT)
+    multiply(const __grid_constant__ cuda_product job) {
+    constexpr int PANELS = block_shape<OCTETS>::WARP_PANELS;
+    uint32_t lane = threadIdx.x % WARP_LANES;
+    uint32_t slice = threadIdx.x / WARP_LANES % SLICES;
+    uint32_t side = PANELS == 1 ? threadIdx.x / WARP_LANES / SLICES : 0;
+    uint32_t unit_count = count_of_parts(job.matrix.columns, format::COLUMNS);
+    uint32_t pair_count = count_pairs(job);
+    uint32_t rows = *job.batch.count;
+
+    format units[PANELS];
+    cursor at = {blockIdx.x, slice};
+    auto load = [&] {
+#pragma unroll
+        for (int i = 0; i < PANELS; i++) {
+            uint32_t panel = min(2 * at.pair + side + i, count_panels(job) - 1);
+            load_unit(units[i], find_panel<format>(job, panel), at.unit, unit_count, lane);
+        }
+    };
+    if (slice < unit_count) {
+        load();
+    }
+    await_inputs();
+
+    /* Lanes beyond the last row read it again, and their sums are dropped. */
+    const uint16_t *inputs[OCTETS];
+#pragma unroll
+    for (int octet = 0; octet < OCTETS; octet++) {
+        uint32_t row = min(octet * OCTET_ROWS + lane / 4, max(rows, 1U) - 1);
+        inputs[octet] = job.operands.values + row * job.operands.stride + lane % 4 * LANE_COLUMNS;
+    }
+
+    for (uint32_t pair = blockIdx.x; pair < pair_count; pair += gridDim.x) {
+        float sums[OCTETS][PANELS][4] = {};
+        while (slice < unit_count && at.pair == pair) {
+            accumulate(units, inputs, at.unit * format::COLUMNS, sums);
+            at.advance(unit_count);
+            if (at.pair < pair_count) {
+                load();
+            }
+        }
+        finish_pair(job, pair, rows, sums);
+    }
+}
+
+template <typename format, int OCTETS>
+void launch_multiply(cuda_queue *queue, const cuda_product &job) {
+    /* All blocks run at once, and each takes as many pairs as the others. */
+    uint32_t pairs = count_pairs(job);
+    uint32_t rounds = count_of_parts(pairs, queue->multiprocessors * block_shape<OCTETS>::RESIDENT);
+    launch(queue, multiply<format, OCTETS>,
+           {count_of_parts(pairs, rounds), block_shape<OCTETS>::THREADS}, job);
+}
+
+} // namespace
+
+void cuda_multiply_batch(cuda_queue *queue, const cuda_product *job) {
+    uint32_t rows = job->batch.capacity;
+    with_format(job->matrix.kind, [&](auto unit) {
+        using format = decltype(unit);
+        if (rows <= OCTET_ROWS) {
+            launch_multiply<format, 1>(queue, *job);
+        } else if (rows <= 2 * OCTET_ROWS) {
+            launch_multiply<format, 2>(queue, *job);
+        } else if (rows <= 4 * OCTET_ROWS) {
+            launch_multiply<format, 4>(queue, *job);
+        } else {
+            launch_multiply<format, MULTIPLY_ROWS_MAX / OCTET_ROWS>(queue, *job);
+        }
+    });
+}
