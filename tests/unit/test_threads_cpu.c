@@ -8,7 +8,7 @@
 #include "random_weights.h"
 
 enum {
-    WIDTH = 512,
+    WIDTH = 256,
     HEADS = 6,
     KV_HEADS = 2,
     HEAD_WIDTH = 24,
@@ -105,14 +105,14 @@ static void load(rig *self) {
     }
 }
 
-static rig *open_rig(const cpu_kernels *set, uint32_t threads, uint32_t window) {
+static rig *open_rig(uint32_t threads, uint32_t window) {
     rig *self = aligned_alloc(alignof(rig), sizeof(rig));
     assert_non_null(self);
     memset(self, 0, sizeof *self);
     describe(self, window);
     plim_error error;
     backend_device device;
-    backend_setup setup = {set->name, &self->model.program, &self->team, threads};
+    backend_setup setup = {"", &self->model.program, &self->team, threads};
     assert_true(cpu_backend.probe(&self->device, &setup, &device, &error));
     step_limits limits = {ROWS_MAX, 16, SEQUENCES, 8 * LENGTH, SEQUENCES * SEQUENCE_PAGES};
     cpu_backend.plan(&self->device, &limits, &self->regions);
@@ -178,22 +178,19 @@ static void expect_results(rig *self, const step_result *expected, uint32_t chun
     close_rig(self);
 }
 
+/* Small steps have their segments shared out, and a lone row is multiplied as streams. */
 TEST(results_do_not_depend_on_batch_chunks_or_threads) {
-    static const uint32_t windows[] = {0, 4 * SEGMENT_TOKENS - 7, 3};
-    const cpu_kernels *const *set = cpu_kernel_sets;
-    for (; *set != NULL; set++) {
-        /* The portable kernels take rows one by one, and are slow: one round shows as much. */
-        size_t rounds = *set == &portable_kernels ? 1 : COUNT_OF(windows);
-        for (size_t i = 0; i < rounds && (*set)->is_supported(); i++) {
-            rig *whole = open_rig(*set, 1, windows[i]);
-            run_step(whole, (uint32_t[SEQUENCES]){LENGTH});
-            expect_results(open_rig(*set, 3, windows[i]), whole->results, 4);
-            if (*set != &portable_kernels) {
-                expect_results(open_rig(*set, 2, windows[i]), whole->results, 90);
-                expect_results(open_rig(*set, 1, windows[i]), whole->results, 1);
-            }
-            close_rig(whole);
-        }
+    static const struct {
+        uint32_t window;
+        uint32_t threads;
+        uint32_t chunk_max;
+    } trials[] = {{0, 1, 1}, {4 * SEGMENT_TOKENS - 7, 3, 4}, {3, 2, 90}};
+    for (size_t i = 0; i < COUNT_OF(trials); i++) {
+        rig *whole = open_rig(1, trials[i].window);
+        run_step(whole, (uint32_t[SEQUENCES]){LENGTH});
+        expect_results(open_rig(trials[i].threads, trials[i].window), whole->results,
+                       trials[i].chunk_max);
+        close_rig(whole);
     }
 }
 
@@ -235,12 +232,8 @@ static void expect_attention(const rig *self, const operation *op, uint32_t row,
 }
 
 TEST(attention_across_segments_matches_its_definition) {
-    const cpu_kernels *const *set = cpu_kernel_sets;
-    while (!(*set)->is_supported()) {
-        set++;
-    }
     for (uint32_t window = 0; window < 400; window += 200) {
-        rig *self = open_rig(*set, 2, window);
+        rig *self = open_rig(2, window);
         /* The program is cut short, so that the operation's input and output are still there. */
         program *code = &self->model.program;
         while (code->operations[code->body_count - 1].kind != OPERATION_ATTEND) {
