@@ -94,13 +94,16 @@ class Stream:
         raise StopIteration
 
     async def __anext__(self) -> str:
+        has_waited = False
         try:
-            await asyncio.sleep(0)  # or a fast model would keep other tasks from running
             while self.finish_reason is None:
                 piece = self._take(0)
                 if piece is None:
                     await self._request.wait()
+                    has_waited = True
                 elif piece:
+                    if not has_waited:  # a fast model must not keep other tasks from running
+                        await asyncio.sleep(0)
                     return piece
         except BaseException:
             self.close()

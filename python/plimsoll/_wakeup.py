@@ -28,7 +28,7 @@ class Wakeup:
         watch = self._watches.get(loop)
         if watch is None:
             watch = self._watches[loop] = _Watch(copy_descriptor())
-            loop.add_reader(watch.descriptor, self._take_news, watch.descriptor)
+            loop.add_reader(watch.descriptor, self._take_news, watch)
         sleeper = loop.create_future()
         watch.sleepers.add(sleeper)
         try:
@@ -42,12 +42,15 @@ class Wakeup:
                 loop.remove_reader(watch.descriptor)
                 os.close(watch.descriptor)
 
-    def wake_all(self) -> None:
+    def wake_all(self, but: _Watch | None = None) -> None:
+        """Any thread may call this."""
         for loop, watch in self._watches.copy().items():
-            with suppress(RuntimeError):  # the loop was closed with tasks still in it
-                loop.call_soon_threadsafe(watch.wake)
+            if watch is not but:
+                with suppress(RuntimeError):  # the loop was closed with tasks still in it
+                    loop.call_soon_threadsafe(watch.wake)
 
-    def _take_news(self, descriptor: int) -> None:
+    def _take_news(self, watch: _Watch) -> None:
         with suppress(BlockingIOError):
-            os.eventfd_read(descriptor)
-        self.wake_all()
+            os.eventfd_read(watch.descriptor)
+        watch.wake()
+        self.wake_all(but=watch)

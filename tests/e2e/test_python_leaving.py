@@ -220,6 +220,18 @@ def test_tasks_in_several_loops_get_their_own_replies(model):
     assert first + second == [reply(seed).read() for seed in range(8)]
 
 
+def test_other_tasks_run_even_if_a_reader_never_has_to_wait(model):
+    async def read():
+        stream = model.generate("a", max_tokens=3, **LETTERS)
+        assert_idle(model, cancels=0)
+        other = asyncio.create_task(asyncio.Event().wait())
+        other.cancel()
+        await anext(stream)
+        assert other.done()
+
+    asyncio.run(read())
+
+
 def test_leaving_an_async_loop(model):
     async def leave():
         stream = model.generate("a", **ENDLESS)
