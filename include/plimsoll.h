@@ -243,6 +243,9 @@ PLIM_API plim_status plim_detokenize(const plim_engine *engine, const plim_token
 /* The bytes of one token, which may be part of a character. NULL if there is no such token. */
 PLIM_API const char *plim_token_bytes(const plim_engine *engine, plim_token token, size_t *length);
 
+/* Whether a token is markup, such as BOS or the end of a turn, which output text leaves out. */
+PLIM_API bool plim_token_is_special(const plim_engine *engine, plim_token token);
+
 /* ---- Requests -------------------------------------------------------------------------------- */
 
 enum {
@@ -342,6 +345,7 @@ typedef struct plim_progress {
     uint32_t generated_tokens;
     plim_finish finish;      /* set as soon as the work ends, even if events are unread */
     const plim_error *error; /* for PLIM_FINISH_ERROR */
+    plim_string stop;        /* for PLIM_FINISH_STOP: the one that appeared */
 } plim_progress;
 
 PLIM_API void plim_get_progress(plim_request *request, plim_progress *progress);

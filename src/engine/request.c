@@ -153,6 +153,10 @@ void plim_get_progress(plim_request *request, plim_progress *progress) {
         .finish = request->finish,
         .error = request->finish == PLIM_FINISH_ERROR ? &engine->failure : NULL,
     };
+    if (request->finish == PLIM_FINISH_STOP) {
+        uint8_t index = request->lookout.stop_index;
+        now.stop = (string){request->stops.texts[index], request->stops.lengths[index]};
+    }
     pthread_mutex_unlock(&engine->lock);
     sized_copy(progress, &now);
 }

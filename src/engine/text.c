@@ -47,3 +47,9 @@ const char *plim_token_bytes(const plim_engine *engine, plim_token token, size_t
     *length = bytes.length;
     return bytes.length > 0 ? bytes.data : "";
 }
+
+bool plim_token_is_special(const plim_engine *engine, plim_token token) {
+    const tokenizer *vocabulary = engine->prompter.tokenizer;
+    return (uint32_t)token < engine->prompter.vocabulary &&
+           (tokenizer_is_control(vocabulary, token) || tokenizer_is_end(vocabulary, token));
+}

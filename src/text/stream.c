@@ -37,7 +37,7 @@ static void append_characters(text_stream *self, string bytes, writer *text) {
 }
 
 /* The start of the stop string that is complete soonest, and of the longest if several are. */
-static bool find_stop(const stop_set *stops, string text, size_t *start) {
+static bool find_stop(const stop_set *stops, string text, size_t *start, uint8_t *index) {
     size_t best_end = SIZE_MAX;
     for (uint32_t i = 0; i < stops->count; i++) {
         const char *found = memmem(text.data, text.length, stops->texts[i], stops->lengths[i]);
@@ -49,6 +49,7 @@ static bool find_stop(const stop_set *stops, string text, size_t *start) {
         if (end < best_end || (end == best_end && offset < *start)) {
             best_end = end;
             *start = offset;
+            *index = (uint8_t)i;
         }
     }
     return best_end != SIZE_MAX;
@@ -85,8 +86,9 @@ string stream_push(text_stream *self, const stop_set *stops, string bytes,
         return text;
     }
     size_t stop_start = 0;
-    if (find_stop(stops, text, &stop_start)) {
-        *self = (text_stream){.has_stopped = true};
+    uint8_t stop_index = 0;
+    if (find_stop(stops, text, &stop_start, &stop_index)) {
+        *self = (text_stream){.has_stopped = true, .stop_index = stop_index};
         return string_slice(text, 0, stop_start);
     }
     self->held_length = (uint16_t)undecided_length(stops, text);

@@ -26,6 +26,7 @@ void stops_add(stop_set *self, string text);
 typedef struct text_stream {
     bool drops_space; /* one at the very start, which the tokenizer put there */
     bool has_stopped;
+    uint8_t stop_index; /* of the stop string that ended the text */
     uint8_t partial_length;
     char partial[UTF8_BYTES_MAX]; /* the start of a character */
     uint16_t held_length;
