@@ -137,6 +137,8 @@ if wanted build; then
 fi
 if wanted test; then
     provide_environment "$VENV" tests/requirements.txt
+    # TGI's client caps huggingface_hub below what transformers needs, but works with it.
+    "$VENV/bin/pip" install --quiet --disable-pip-version-check --no-deps text-generation==0.7.0
 fi
 if wanted cuda && ! has_command nvcc; then
     provide_nvcc

@@ -3,17 +3,27 @@
 #include "api/exchange.h"
 #include "base/math.h"
 
-static plim_progress progress_of(const choice *self) {
+plim_progress choice_progress(const choice *self) {
     plim_progress progress = PLIM_INIT(plim_progress);
     plim_get_progress(self->request, &progress);
     return progress;
+}
+
+double choice_mean_logprob(const choice *self) {
+    plim_progress progress = choice_progress(self);
+    plim_position position = PLIM_INIT(plim_position);
+    double sum = 0;
+    for (uint32_t i = progress.prompt_tokens; plim_get_position(self->request, i, &position); i++) {
+        sum += position.logprob;
+    }
+    return sum / MAX(progress.generated_tokens, 1);
 }
 
 /* The tokens are compared with the text from the end. If a normaliser changed the text, they
  * differ, and the echo is of the tokens as they are. */
 void choice_hide_added_text(choice *self, const plim_engine *engine, string prompt) {
     uint64_t hidden_bytes = 0;
-    for (uint32_t index = progress_of(self).prompt_tokens; index > 0; index--) {
+    for (uint32_t index = choice_progress(self).prompt_tokens; index > 0; index--) {
         plim_position position = PLIM_INIT(plim_position);
         (void)plim_get_position(self->request, index - 1, &position);
         string bytes = token_text(engine, position.token);
@@ -34,8 +44,9 @@ static bool continues_character(char byte) {
     return ((unsigned char)byte & 0xC0) == 0x80;
 }
 
-static uint32_t first_position(const choice *self, const reply_options *reply) {
-    return reply->echo ? 0 : self->prompt_tokens;
+static token_cursor start_of(const choice *self, token_span span) {
+    const token_cursor output = {.position = self->prompt_tokens, .bytes = self->hidden_bytes};
+    return span == SPAN_OUTPUT || span == SPAN_NONE ? output : (token_cursor){0};
 }
 
 /* Reads the token under the cursor into the piece, and moves on. `shown` receives the part of its
@@ -86,19 +97,34 @@ static void join_characters(choice *self, string bytes, bool is_last, piece *nex
     self->partial_length = kept;
 }
 
+/* Gives the piece the text of the token that it has just taken. A prompt keeps its markup. */
+static void spell_token(choice *self, const plim_engine *engine, string shown, piece *next) {
+    plim_progress progress = choice_progress(self);
+    uint32_t taken = self->cursor.position;
+    bool is_markup =
+        taken > self->prompt_tokens && plim_token_is_special(engine, next->position.token);
+    next->output_index = (uint32_t)size_subtract(taken - 1, self->prompt_tokens);
+    next->is_last_token = progress.finish != PLIM_FINISH_NONE &&
+                          progress.finish != PLIM_FINISH_ERROR &&
+                          taken == progress.prompt_tokens + progress.generated_tokens;
+    next->text[0] = (string){0};
+    join_characters(self, is_markup ? string_from("") : shown, next->is_last_token, next);
+}
+
 /* ---- Stages. Each gives a piece, or moves to another stage, or neither if it must wait. ---- */
 
 static void open_choice(choice *self, const reply_options *reply, piece *next) {
-    plim_progress progress = progress_of(self);
+    plim_progress progress = choice_progress(self);
     bool has_first_token = reply->is_stream && progress.generated_tokens > 0;
     if (progress.finish == PLIM_FINISH_NONE && !has_first_token) {
         return;
     }
     self->prompt_tokens = progress.prompt_tokens;
-    self->cursor = (token_cursor){.position = first_position(self, reply)};
+    self->cursor = start_of(self, reply->echo ? SPAN_ALL : SPAN_OUTPUT);
     self->stage = reply->echo ? CHOICE_ECHO : CHOICE_OUTPUT;
     next->kind = progress.finish == PLIM_FINISH_ERROR ? PIECE_FINISH : PIECE_CHOICE;
     next->finish = progress.finish;
+    next->progress = progress;
 }
 
 static void echo_token(choice *self, const plim_engine *engine, const reply_options *reply,
@@ -128,18 +154,25 @@ static void take_event(choice *self, const plim_engine *engine, const reply_opti
     next->kind = PIECE_TEXT;
     next->has_position =
         reply->is_stream && reply->logprobs && take_position(self, engine, next, &shown);
+    if (next->has_position && reply->spells_tokens) {
+        spell_token(self, engine, shown, next);
+    }
 }
 
 static void open_list(choice *self, const reply_options *reply, piece *next) {
-    if (reply->logprobs && !reply->is_stream && self->lists_opened < reply->score_lists) {
-        self->cursor = (token_cursor){.position = first_position(self, reply)};
+    next->progress = choice_progress(self);
+    bool has_lists = reply->spells_tokens || (reply->logprobs && !reply->is_stream);
+    if (has_lists && self->lists_opened < reply->score_lists &&
+        next->progress.finish != PLIM_FINISH_ERROR) {
+        self->cursor = start_of(self, reply->spans[self->lists_opened]);
+        self->partial_length = 0;
         self->stage = CHOICE_SCORES;
         next->kind = PIECE_SCORE_LIST;
         next->score_list = self->lists_opened++;
     } else {
         self->stage = CHOICE_WRITTEN;
         next->kind = PIECE_FINISH;
-        next->finish = progress_of(self).finish;
+        next->finish = next->progress.finish;
     }
 }
 
@@ -147,8 +180,14 @@ static void take_score(choice *self, const plim_engine *engine, const reply_opti
                        piece *next) {
     string shown;
     next->score_list = self->lists_opened - 1;
-    next->is_first_score = self->cursor.position == first_position(self, reply);
-    next->has_position = take_position(self, engine, next, &shown);
+    token_span span = reply->spans[next->score_list];
+    bool has_ended =
+        span == SPAN_NONE || (span == SPAN_PROMPT && self->cursor.position == self->prompt_tokens);
+    next->is_first_score = self->cursor.position == start_of(self, span).position;
+    next->has_position = !has_ended && take_position(self, engine, next, &shown);
+    if (next->has_position && reply->spells_tokens) {
+        spell_token(self, engine, shown, next);
+    }
     next->kind = next->has_position ? PIECE_SCORE : PIECE_NONE;
     self->stage = next->has_position ? CHOICE_SCORES : CHOICE_NEXT_LIST;
 }

@@ -4,6 +4,11 @@
 
 #include "api/generation.h"
 
+plim_progress choice_progress(const choice *self);
+
+/* Of the output of a finished choice that has logprobs. */
+double choice_mean_logprob(const choice *self);
+
 /* Finds what an echo of this prompt must leave out to equal the text that was sent. */
 void choice_hide_added_text(choice *self, const plim_engine *engine, string prompt);
 

@@ -31,21 +31,26 @@ void exchange_reply(exchange *self, int status, reply_kind reply) {
     respond(self, status, NULL, reply);
 }
 
-int exchange_status_for(const plim_error *error) {
-    switch (error->status) {
+bool exchange_reply_with(exchange *self, void (*write)(const exchange *, writer *)) {
+    exchange_reply(self, HTTP_STATUS_OK, (reply_kind){.write = write});
+    return true;
+}
+
+int exchange_error_status(const exchange *self) {
+    switch (self->error.status) {
     case PLIM_ERROR_BUSY:
         return HTTP_STATUS_TOO_MANY_REQUESTS;
     case PLIM_ERROR_DEVICE:
     case PLIM_ERROR_SYSTEM:
-        return HTTP_STATUS_SERVICE_UNAVAILABLE;
+        return self->protocol->failure_status;
     default:
-        return HTTP_STATUS_BAD_REQUEST;
+        return self->protocol->invalid_status;
     }
 }
 
 void exchange_fail(exchange *self, int status, const char *headers) {
     respond(self, status, status == HTTP_STATUS_TOO_MANY_REQUESTS ? "Retry-After: 1\r\n" : headers,
-            (reply_kind){.write = self->write_error});
+            (reply_kind){.write = self->protocol->write_error});
 }
 
 string token_text(const plim_engine *engine, plim_token token) {

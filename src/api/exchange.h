@@ -9,6 +9,7 @@
  *     generation.c       a generation_request -> the engine -> pieces (choice.c for each choice)
  *     openai_request.c   OpenAI's wire form -> a generation_request
  *     openai_reply.c     pieces and errors -> OpenAI's wire form
+ *     tgi_*.c            the same for TGI
  *     tokens.c           /tokenize and /detokenize
  *     status.c           /health, /memory, /metrics and /v1/models
  */
@@ -51,6 +52,13 @@ typedef struct api {
     bool is_abandoning;
 } api;
 
+/* How a protocol reports errors. */
+typedef struct protocol {
+    void (*write_error)(const exchange *self, writer *out);
+    int invalid_status; /* for a request that is at fault */
+    int failure_status; /* for a device that has failed, or a server that is stopping */
+} protocol;
+
 /* The source of a reply's pieces; see http_handler. */
 typedef struct reply_kind {
     http_next (*advance)(exchange *self); /* NULL for a reply of one piece */
@@ -64,6 +72,7 @@ typedef struct held_result {
     size_t length; /* in tokens or in bytes, as are the next two */
     size_t start;
     size_t end;
+    int64_t text_offset; /* of the token at `start`, for a writer that needs it */
 } held_result;
 
 /* The figures that change, as they were when the request came. */
@@ -77,7 +86,7 @@ struct exchange {
     api *api;
     uint32_t slot;
     list link;
-    void (*write_error)(const exchange *self, writer *out); /* in the route's protocol */
+    const protocol *protocol;
     reply_kind reply;
     uint64_t piece_count;
     const char *origin; /* that CORS is open to, or NULL */
@@ -106,14 +115,25 @@ yyjson_val *exchange_parse(exchange *self, string body, plim_error *error);
 void exchange_respond(exchange *self, http_response response, reply_kind reply);
 /* Replies with JSON. */
 void exchange_reply(exchange *self, int status, reply_kind reply);
-int exchange_status_for(const plim_error *error);
+/* Replies with 200 and one piece of JSON. Always true. */
+bool exchange_reply_with(exchange *self, void (*write)(const exchange *, writer *));
+/* For the exchange's `error`. */
+int exchange_error_status(const exchange *self);
 /* Replies with the exchange's `error`. `headers` may be NULL. */
 void exchange_fail(exchange *self, int status, const char *headers);
 /* Empty for a row of the model that the tokenizer has no token for. */
 string token_text(const plim_engine *engine, plim_token token);
 
-/* tokens.c and status.c */
+/* tokens.c */
+
 route_handler route_tokenize, route_detokenize;
+/* Makes `ids` a prompt of tokens, which take the whole of the API's scratch for them. */
+bool tokens_encode(exchange *self, const plim_prompt *prompt, plim_prompt *ids, plim_error *error);
+/* Makes the tokens the exchange's held result. */
+bool tokens_hold(exchange *self, const plim_prompt *prompt, plim_error *error);
+http_next tokens_next_slice(exchange *self, size_t length);
+
+/* status.c */
 route_handler route_health, route_memory, route_metrics, route_models, route_model;
 
 #endif

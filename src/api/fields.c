@@ -98,3 +98,89 @@ bool field_tokens(yyjson_val *array, const char *key, arena *tokens, plim_prompt
     prompt->length = count;
     return true;
 }
+
+bool field_object(yyjson_val *object, const char *key, yyjson_val **value, plim_error *error) {
+    *value = json_get(object, key);
+    return *value == NULL || yyjson_is_obj(*value) ||
+           field_mismatch(key, "an object", *value, error);
+}
+
+bool field_text_prompt(yyjson_val *object, const char *key, plim_prompt *prompt,
+                       plim_error *error) {
+    yyjson_val *member = json_get(object, key);
+    *prompt = (plim_prompt){.size = sizeof *prompt,
+                            .kind = PLIM_PROMPT_TEXT,
+                            .data = yyjson_get_str(member),
+                            .length = yyjson_get_len(member)};
+    return yyjson_is_str(member) || field_mismatch(key, "a string", member, error);
+}
+
+bool field_is_empty(yyjson_val *value) {
+    return value == NULL || yyjson_is_false(value) ||
+           ((yyjson_is_str(value) || yyjson_is_ctn(value)) && yyjson_get_len(value) == 0);
+}
+
+bool field_refuse(yyjson_val *object, const char *const *keys, plim_error *error) {
+    for (; *keys != NULL; keys++) {
+        if (!field_is_empty(json_get(object, *keys))) {
+            return error_field(error, *keys, "%s is not supported", *keys);
+        }
+    }
+    return true;
+}
+
+/* ---- Fields that the protocols share ---- */
+
+bool field_seed(yyjson_val *object, uint64_t *seed, plim_error *error) {
+    yyjson_val *value = json_get(object, "seed");
+    int64_t integer = 0;
+    if (yyjson_is_uint(value)) {
+        *seed = yyjson_get_uint(value);
+    } else if (json_integer(value, &integer)) {
+        *seed = (uint64_t)integer;
+    } else if (value != NULL) {
+        return field_mismatch("seed", "a whole number of 64 bits", value, error);
+    }
+    return true;
+}
+
+bool field_top_k(yyjson_val *object, uint32_t *top_k, plim_error *error) {
+    /* Clients of other servers say "keep all" this way. */
+    if (yyjson_get_num(json_get(object, "top_k")) == -1) {
+        *top_k = 0;
+        return true;
+    }
+    return field_count(object, "top_k", 0, UINT32_MAX, top_k, error);
+}
+
+static bool add_stop(yyjson_val *value, const char *key, generation_request *request,
+                     plim_error *error) {
+    if (!yyjson_is_str(value)) {
+        return field_mismatch(key, "a string or an array of strings", value, error);
+    }
+    if (yyjson_get_len(value) > 0) {
+        request->stops[request->options.stop_count++] = json_string(value);
+    }
+    return true;
+}
+
+bool field_stops(yyjson_val *object, const char *key, generation_request *request,
+                 plim_error *error) {
+    yyjson_val *stops = json_get(object, key);
+    if (!yyjson_is_arr(stops)) {
+        return stops == NULL || add_stop(stops, key, request, error);
+    }
+    if (yyjson_arr_size(stops) > PLIM_STOPS_MAX) {
+        return error_field(error, key, "%s has %zu entries; the most is %d", key,
+                           yyjson_arr_size(stops), PLIM_STOPS_MAX);
+    }
+    size_t index;
+    size_t count;
+    yyjson_val *item;
+    yyjson_arr_foreach (stops, index, count, item) {
+        if (!add_stop(item, key, request, error)) {
+            return false;
+        }
+    }
+    return true;
+}

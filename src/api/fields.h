@@ -3,6 +3,7 @@
 #ifndef API_FIELDS_H
 #define API_FIELDS_H
 
+#include "api/generation.h"
 #include "base/json.h"
 
 bool field_bool(yyjson_val *object, const char *key, bool *value, plim_error *error);
@@ -18,6 +19,25 @@ bool field_count(yyjson_val *object, const char *key, uint32_t least, uint32_t m
 /* Appends a JSON array of token ids to `tokens`. `key` is for messages. */
 bool field_tokens(yyjson_val *array, const char *key, arena *tokens, plim_prompt *prompt,
                   plim_error *error);
+
+/* Here an absent member gives NULL, in which every further member is absent. */
+bool field_object(yyjson_val *object, const char *key, yyjson_val **value, plim_error *error);
+
+/* A string that must be there. */
+bool field_text_prompt(yyjson_val *object, const char *key, plim_prompt *prompt, plim_error *error);
+
+/* NULL, false, or a string or a container with nothing in it. */
+bool field_is_empty(yyjson_val *value);
+
+/* Refuses as unsupported any of these members that is not empty. `keys` ends with NULL. */
+bool field_refuse(yyjson_val *object, const char *const *keys, plim_error *error);
+
+bool field_seed(yyjson_val *object, uint64_t *seed, plim_error *error);
+bool field_top_k(yyjson_val *object, uint32_t *top_k, plim_error *error);
+
+/* A string or an array of them. */
+bool field_stops(yyjson_val *object, const char *key, generation_request *request,
+                 plim_error *error);
 
 /* "KEY must be EXPECTED, not a string", and so on. Always false. */
 bool field_mismatch(const char *key, const char *expected, yyjson_val *found, plim_error *error);

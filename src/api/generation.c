@@ -2,11 +2,13 @@
 
 #include <inttypes.h>
 #include <llhttp.h>
+#include <math.h>
 #include <stdio.h>
 #include <time.h>
 
 #include "api/choice.h"
 #include "api/exchange.h"
+#include "api/json_text.h"
 #include "base/assert.h"
 #include "http/sse.h"
 #include "os/clock.h"
@@ -16,8 +18,17 @@ enum {
     UNREAD_TOKENS_MAX = 128
 };
 
-void generation_request_init(generation_request *request, const plim_engine *engine) {
-    *request = (generation_request){.choices_per_prompt = 1};
+void piece_put_text(const piece *self, writer *out) {
+    json_put_text(out, self->text[0]);
+    json_put_text(out, self->text[1]);
+}
+
+void generation_request_init(generation_request *request, const plim_engine *engine,
+                             const plim_prompt *prompt, const char *prompt_field) {
+    *request = (generation_request){.prompts = prompt,
+                                    .prompt_count = 1,
+                                    .prompt_field = prompt_field,
+                                    .choices_per_prompt = 1};
     request->options = PLIM_INIT(plim_request_options);
     plim_get_request_defaults(engine, &request->options);
     request->options.biases = request->biases;
@@ -31,9 +42,7 @@ static choice *first_choice(const exchange *self) {
 }
 
 static plim_progress first_progress(const exchange *self) {
-    plim_progress progress = PLIM_INIT(plim_progress);
-    plim_get_progress(first_choice(self)->request, &progress);
-    return progress;
+    return choice_progress(first_choice(self));
 }
 
 static void count_usage(exchange *self) {
@@ -66,7 +75,7 @@ static void end(exchange *self) {
 
 static http_next fail(exchange *self, const plim_error *cause) {
     self->error = *cause;
-    self->record.status = HTTP_STATUS_SERVICE_UNAVAILABLE;
+    self->record.status = self->protocol->failure_status;
     end(self);
     if (self->generation.reply.is_stream) {
         self->generation.piece = (piece){.kind = PIECE_FAILURE};
@@ -80,9 +89,33 @@ static http_next fail(exchange *self, const plim_error *cause) {
     return HTTP_PIECE;
 }
 
+/* Moves the best choice first. Returns false until all have finished. */
+static bool rank_choices(generation *work) {
+    for (list *link = work->choices.next; link != &work->choices; link = link->next) {
+        if (choice_progress(CONTAINER_OF(link, choice, link)).finish == PLIM_FINISH_NONE) {
+            return false;
+        }
+    }
+    list *best = work->choices.next;
+    double best_logprob = -INFINITY;
+    for (list *link = best; link != &work->choices; link = link->next) {
+        double logprob = choice_mean_logprob(CONTAINER_OF(link, choice, link));
+        if (logprob > best_logprob) {
+            best = link;
+            best_logprob = logprob;
+        }
+    }
+    list_remove(best);
+    list_insert_before(work->choices.next, best);
+    return true;
+}
+
 /* A whole reply starts when its first choice has finished, so until then it can be an error. */
 static http_next open_reply(exchange *self) {
     generation *work = &self->generation;
+    if (work->reply.ranks_choices && !rank_choices(work)) {
+        return HTTP_WAIT;
+    }
     if (!work->reply.is_stream) {
         plim_progress progress = first_progress(self);
         if (progress.finish == PLIM_FINISH_NONE) {
@@ -127,6 +160,7 @@ static http_next advance(exchange *self) {
         return HTTP_DONE;
     }
     if (work->piece.kind == PIECE_FINISH) {
+        work->written_count++;
         release_first(self);
     }
     if (work->choice_count == 0) {
@@ -161,7 +195,7 @@ static bool submit_prompt(exchange *self, const plim_prompt *prompt,
         list_remove(&added->link);
         *added = (choice){.request = shared->submitted[i], .index = work->choice_count++};
         list_append(&work->choices, &added->link);
-        if (work->reply.echo && prompt->kind == PLIM_PROMPT_TEXT) {
+        if ((work->reply.echo || work->reply.spells_tokens) && prompt->kind == PLIM_PROMPT_TEXT) {
             choice_hide_added_text(added, shared->engine, (string){prompt->data, prompt->length});
         }
     }
@@ -196,7 +230,6 @@ static bool submit(exchange *self, const generation_request *request, plim_error
     }
     plim_request_options options = request->options;
     options.logprobs = request->reply.logprobs;
-    options.prompt_logprobs = request->reply.logprobs && request->reply.echo;
     options.max_unread_tokens = request->reply.is_stream ? UNREAD_TOKENS_MAX : 0;
     for (uint32_t i = 0; i < request->prompt_count; i++) {
         if (submit_prompt(self, &request->prompts[i], &options, error)) {
@@ -216,6 +249,7 @@ bool generation_start(exchange *self, const generation_request *request, plim_er
     api *shared = self->api;
     self->generation = (generation){
         .reply = request->reply,
+        .seed = request->options.seed,
         .created_seconds = (uint64_t)time(NULL),
         .choices_per_prompt = request->choices_per_prompt,
     };

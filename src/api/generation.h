@@ -6,7 +6,8 @@
  *     OPENING  (CHOICE  TEXT...  (SCORE_LIST  SCORE...)...  FINISH)...  CLOSING
  *
  * A stream has no score lists, since each TEXT carries its token's scores, and its choices are
- * interleaved. It may end at any point with FAILURE instead.
+ * interleaved. It may end at any point with FAILURE instead. Under `spells_tokens` both have the
+ * lists.
  *
  * Nothing is copied from the engine but the current piece, so a reply of any length needs no memory
  * here. A choice is released as soon as its last piece has been taken. */
@@ -19,6 +20,18 @@
 
 typedef struct exchange exchange;
 
+enum {
+    SCORE_LISTS_MAX = 4
+};
+
+/* Which of a choice's tokens a list goes through. */
+typedef enum token_span {
+    SPAN_OUTPUT,
+    SPAN_PROMPT,
+    SPAN_ALL,
+    SPAN_NONE,
+} token_span;
+
 typedef struct reply_options {
     /* The adapter's writer for the exchange's current piece. */
     void (*write)(const exchange *self, writer *out);
@@ -26,7 +39,14 @@ typedef struct reply_options {
     bool echo;
     bool logprobs;
     uint32_t score_lists; /* how often a whole reply goes through each choice's scores */
+    token_span spans[SCORE_LISTS_MAX];
+    /* The text of a piece with a position is its token's own, less markup and any unfinished
+     * character. So a stop string is neither held back nor cut off. */
+    bool spells_tokens;
+    bool ranks_choices; /* wait for all, and give first the one with the best mean logprob */
+    /* For the adapter alone. */
     bool include_usage;
+    bool shows_seed;
     bool tokens_as_ids;
 } reply_options;
 
@@ -63,7 +83,10 @@ typedef struct piece {
     uint64_t text_offset; /* in characters: where that token starts in the choice's text */
     uint32_t score_list;  /* SCORE_LIST and SCORE */
     bool is_first_score;
+    uint32_t output_index; /* TEXT with a position */
+    bool is_last_token;    /* the same */
     plim_finish finish;
+    plim_progress progress; /* CHOICE and FINISH */
 } piece;
 
 typedef enum choice_stage {
@@ -104,11 +127,17 @@ typedef struct generation {
     uint32_t choices_per_prompt;
     list choices; /* those not yet released */
     uint32_t choice_count;
+    uint32_t written_count;
+    uint64_t seed; /* of the first choice */
     piece piece;
 } generation;
 
-/* One choice for each prompt, under the model's own sampling settings. */
-void generation_request_init(generation_request *request, const plim_engine *engine);
+/* The inside of a JSON string. */
+void piece_put_text(const piece *self, writer *out);
+
+/* One choice of one prompt, under the model's own sampling settings. */
+void generation_request_init(generation_request *request, const plim_engine *engine,
+                             const plim_prompt *prompt, const char *prompt_field);
 
 /* Submits every prompt or none, and makes the generation the exchange's reply. */
 bool generation_start(exchange *self, const generation_request *request, plim_error *error);

@@ -23,7 +23,7 @@ typedef struct dialect {
     void (*put_score)(const exchange *self, uint32_t which, writer *out);
 } dialect;
 
-void openai_write_error(const exchange *self, writer *out) {
+static void write_error(const exchange *self, writer *out) {
     const char *type = "invalid_request_error";
     const char *code = NULL;
     if (self->record.status == HTTP_STATUS_TOO_MANY_REQUESTS) {
@@ -45,6 +45,9 @@ void openai_write_error(const exchange *self, writer *out) {
     json_put_optional(out, code);
     writer_put(out, "}}");
 }
+
+const protocol openai_protocol = {write_error, HTTP_STATUS_BAD_REQUEST,
+                                  HTTP_STATUS_SERVICE_UNAVAILABLE};
 
 /* ---- Logprobs ---- */
 
@@ -168,11 +171,6 @@ static void open_choice(const piece *current, const char *start, writer *out) {
     writer_put(out, start);
 }
 
-static void put_text(const piece *current, writer *out) {
-    json_put_text(out, current->text[0]);
-    json_put_text(out, current->text[1]);
-}
-
 static void close_choice(const piece *current, bool has_lists, writer *out) {
     writer_put(out, has_lists ? "]}" : ",\"logprobs\":null");
     if (current->kind != PIECE_FINISH) {
@@ -198,7 +196,7 @@ static void write_whole(const exchange *self, const dialect *form, writer *out) 
         open_choice(current, form->before_text, out);
         break;
     case PIECE_TEXT:
-        put_text(current, out);
+        piece_put_text(current, out);
         break;
     case PIECE_SCORE_LIST:
         writer_put(out, current->score_list == 0 ? form->after_text : "");
@@ -229,7 +227,7 @@ static void write_chunk(const exchange *self, const dialect *form, const char *d
     open_envelope(self, form, out);
     open_choice(current, delta, out);
     if (current->kind == PIECE_TEXT) {
-        put_text(current, out);
+        piece_put_text(current, out);
         writer_put(out, form->after_text);
     }
     for (uint32_t which = 0; current->has_position && which < work->reply.score_lists; which++) {
@@ -271,7 +269,7 @@ static void write_events(const exchange *self, const dialect *form, writer *out)
         break;
     case PIECE_FAILURE:
         sse_begin(out);
-        openai_write_error(self, out);
+        write_error(self, out);
         sse_end(out);
         break;
     default:

@@ -12,24 +12,18 @@ enum {
 
 /* ---- What this release lacks ---- */
 
-static bool is_empty(yyjson_val *value) {
-    return value == NULL ||
-           ((yyjson_is_str(value) || yyjson_is_ctn(value)) && yyjson_get_len(value) == 0);
-}
-
 static bool check_supported(yyjson_val *root, plim_error *error) {
     /* OpenAI's own, then the spellings that other servers have for constrained output. */
     static const char *const lacking[] = {
-        "suffix",      "functions",    "audio",         "grammar",        "json_schema",
-        "guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs",
+        "suffix",         "functions",          "audio",        "grammar",
+        "json_schema",    "guided_json",        "guided_regex", "guided_choice",
+        "guided_grammar", "structured_outputs", NULL,
     };
-    for (size_t i = 0; i < COUNT_OF(lacking); i++) {
-        if (!is_empty(json_get(root, lacking[i]))) {
-            return error_field(error, lacking[i], "%s is not supported", lacking[i]);
-        }
+    if (!field_refuse(root, lacking, error)) {
+        return false;
     }
     yyjson_val *format = json_get(root, "response_format");
-    if (!is_empty(format) && !yyjson_equals_str(json_get(format, "type"), "text")) {
+    if (!field_is_empty(format) && !yyjson_equals_str(json_get(format, "type"), "text")) {
         return error_field(error, "response_format",
                            "response_format is supported only as {\"type\": \"text\"}");
     }
@@ -40,58 +34,6 @@ static bool check_supported(yyjson_val *root, plim_error *error) {
 }
 
 /* ---- Fields of both routes ---- */
-
-static bool read_seed(yyjson_val *root, uint64_t *seed, plim_error *error) {
-    yyjson_val *value = json_get(root, "seed");
-    int64_t integer = 0;
-    if (yyjson_is_uint(value)) {
-        *seed = yyjson_get_uint(value);
-    } else if (json_integer(value, &integer)) {
-        *seed = (uint64_t)integer;
-    } else if (value != NULL) {
-        return field_mismatch("seed", "a whole number of 64 bits", value, error);
-    }
-    return true;
-}
-
-static bool read_top_k(yyjson_val *root, uint32_t *top_k, plim_error *error) {
-    /* Clients of other servers say "keep all" this way. */
-    if (yyjson_get_num(json_get(root, "top_k")) == -1) {
-        *top_k = 0;
-        return true;
-    }
-    return field_count(root, "top_k", 0, UINT32_MAX, top_k, error);
-}
-
-static bool add_stop(yyjson_val *value, generation_request *request, plim_error *error) {
-    if (!yyjson_is_str(value)) {
-        return field_mismatch("stop", "a string or an array of strings", value, error);
-    }
-    if (yyjson_get_len(value) > 0) {
-        request->stops[request->options.stop_count++] = json_string(value);
-    }
-    return true;
-}
-
-static bool read_stops(yyjson_val *root, generation_request *request, plim_error *error) {
-    yyjson_val *stops = json_get(root, "stop");
-    if (!yyjson_is_arr(stops)) {
-        return stops == NULL || add_stop(stops, request, error);
-    }
-    if (yyjson_arr_size(stops) > PLIM_STOPS_MAX) {
-        return error_field(error, "stop", "stop has %zu entries; the most is %d",
-                           yyjson_arr_size(stops), PLIM_STOPS_MAX);
-    }
-    size_t index;
-    size_t count;
-    yyjson_val *item;
-    yyjson_arr_foreach (stops, index, count, item) {
-        if (!add_stop(item, request, error)) {
-            return false;
-        }
-    }
-    return true;
-}
 
 static bool parse_token_id(string digits, plim_token *token) {
     int64_t id = 0;
@@ -134,14 +76,14 @@ static bool read_biases(yyjson_val *root, generation_request *request, plim_erro
 static bool read_sampling(yyjson_val *root, generation_request *request, plim_error *error) {
     plim_request_options *options = &request->options;
     return field_float(root, "temperature", &options->temperature, error) &&
-           read_top_k(root, &options->top_k, error) &&
+           field_top_k(root, &options->top_k, error) &&
            field_float(root, "top_p", &options->top_p, error) &&
            field_float(root, "min_p", &options->min_p, error) &&
            field_float(root, "typical_p", &options->typical_p, error) &&
            field_float(root, "repetition_penalty", &options->repetition_penalty, error) &&
            field_float(root, "presence_penalty", &options->presence_penalty, error) &&
            field_float(root, "frequency_penalty", &options->frequency_penalty, error) &&
-           read_seed(root, &options->seed, error) && read_biases(root, request, error);
+           field_seed(root, &options->seed, error) && read_biases(root, request, error);
 }
 
 static bool read_length(yyjson_val *root, generation_request *request, plim_error *error) {
@@ -149,7 +91,7 @@ static bool read_length(yyjson_val *root, generation_request *request, plim_erro
     return field_count(root, "max_tokens", 0, UINT32_MAX, &options->max_tokens, error) &&
            field_count(root, "max_completion_tokens", 0, UINT32_MAX, &options->max_tokens, error) &&
            field_bool(root, "ignore_eos", &options->ignore_eos, error) &&
-           read_stops(root, request, error);
+           field_stops(root, "stop", request, error);
 }
 
 static bool read_choices(yyjson_val *root, generation_request *request, plim_error *error) {
@@ -162,11 +104,9 @@ static bool read_choices(yyjson_val *root, generation_request *request, plim_err
 }
 
 static bool read_reply_options(yyjson_val *root, reply_options *reply, plim_error *error) {
-    yyjson_val *streaming = json_get(root, "stream_options");
-    if (streaming != NULL && !yyjson_is_obj(streaming)) {
-        return field_mismatch("stream_options", "an object", streaming, error);
-    }
-    return field_bool(root, "stream", &reply->is_stream, error) &&
+    yyjson_val *streaming;
+    return field_object(root, "stream_options", &streaming, error) &&
+           field_bool(root, "stream", &reply->is_stream, error) &&
            field_bool(streaming, "include_usage", &reply->include_usage, error) &&
            field_bool(root, "return_tokens_as_token_ids", &reply->tokens_as_ids, error);
 }
@@ -196,10 +136,7 @@ bool openai_chat(exchange *self, string body, plim_error *error) {
     const plim_prompt prompt = {
         .size = sizeof prompt, .kind = PLIM_PROMPT_CHAT, .data = body.data, .length = body.length};
     generation_request request;
-    generation_request_init(&request, self->api->engine);
-    request.prompts = &prompt;
-    request.prompt_count = 1;
-    request.prompt_field = "messages";
+    generation_request_init(&request, self->api->engine, &prompt, "messages");
     request.reply = (reply_options){.write = openai_write_chat, .score_lists = 1};
     if (!read_common(root, &request, error) ||
         !field_bool(root, "logprobs", &request.reply.logprobs, error) ||
@@ -232,8 +169,7 @@ static bool add_prompt(api *shared, yyjson_val *value, bool adds_special,
 
 static bool read_prompts(api *shared, yyjson_val *root, generation_request *request,
                          plim_error *error) {
-    request->prompts = shared->prompts;
-    request->prompt_field = "prompt";
+    request->prompt_count = 0;
     bool adds_special = true;
     if (!field_bool(root, "add_special_tokens", &adds_special, error)) {
         return false;
@@ -264,14 +200,20 @@ bool openai_completion(exchange *self, string body, plim_error *error) {
         return false;
     }
     generation_request request;
-    generation_request_init(&request, self->api->engine);
+    generation_request_init(&request, self->api->engine, self->api->prompts, "prompt");
     request.options.max_tokens = COMPLETION_TOKENS_DEFAULT;
     yyjson_val *logprobs = json_get(root, "logprobs");
     request.reply = (reply_options){.write = openai_write_completion,
                                     .logprobs = logprobs != NULL && !yyjson_is_false(logprobs),
                                     .score_lists = OPENAI_LIST_COUNT};
+    if (!field_bool(root, "echo", &request.reply.echo, error)) {
+        return false;
+    }
+    request.options.prompt_logprobs = request.reply.logprobs && request.reply.echo;
+    for (size_t i = 0; i < OPENAI_LIST_COUNT; i++) {
+        request.reply.spans[i] = request.reply.echo ? SPAN_ALL : SPAN_OUTPUT;
+    }
     return read_prompts(self->api, root, &request, error) && read_common(root, &request, error) &&
-           field_bool(root, "echo", &request.reply.echo, error) &&
            (!request.reply.logprobs || read_top_count(self, root, "logprobs", &request, error)) &&
            generation_start(self, &request, error);
 }

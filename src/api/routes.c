@@ -4,32 +4,39 @@
 
 #include "api/exchange.h"
 #include "api/openai.h"
+#include "api/tgi.h"
 #include "base/math.h"
 #include "os/clock.h"
 
 typedef struct route {
     const char *method;
-    const char *path; /* one that ends in a slash takes everything under it */
+    const char *path; /* one that ends in * takes everything that starts that way */
     route_handler *handle;
-    void (*write_error)(const exchange *self, writer *out);
+    const protocol *protocol;
 } route;
 
 static const route routes[] = {
-    {"POST", "/v1/chat/completions", openai_chat, openai_write_error},
-    {"POST", "/v1/completions", openai_completion, openai_write_error},
-    {"GET", "/v1/models", route_models, openai_write_error},
-    {"GET", "/v1/models/", route_model, openai_write_error},
-    {"POST", "/tokenize", route_tokenize, openai_write_error},
-    {"POST", "/detokenize", route_detokenize, openai_write_error},
-    {"GET", "/health", route_health, openai_write_error},
-    {"GET", "/memory", route_memory, openai_write_error},
-    {"GET", "/metrics", route_metrics, openai_write_error},
+    {"POST", "/v1/chat/completions", openai_chat, &openai_protocol},
+    {"POST", "/v1/completions", openai_completion, &openai_protocol},
+    {"GET", "/v1/models", route_models, &openai_protocol},
+    {"GET", "/v1/models/*", route_model, &openai_protocol},
+    {"POST", "/tokenize", route_tokenize, &openai_protocol},
+    {"POST", "/detokenize", route_detokenize, &openai_protocol},
+    {"GET", "/health", route_health, &openai_protocol},
+    {"GET", "/memory", route_memory, &openai_protocol},
+    {"GET", "/metrics", route_metrics, &openai_protocol},
+    {"POST", "/", tgi_root, &tgi_protocol},
+    {"POST", "/generate", tgi_generate, &tgi_protocol},
+    {"POST", "/generate_stream", tgi_generate_stream, &tgi_protocol},
+    {"GET", "/info", tgi_info, &tgi_protocol},
 };
 
 static const route *find_route(string path) {
     for (const route *entry = routes; entry < routes + COUNT_OF(routes); entry++) {
-        bool is_folder = string_ends_with(string_from(entry->path), "/");
-        if (is_folder ? string_starts_with(path, entry->path) : string_is(path, entry->path)) {
+        string stem = {entry->path, strcspn(entry->path, "*")};
+        size_t compared =
+            entry->path[stem.length] == '*' ? MIN(stem.length, path.length) : path.length;
+        if (string_equal(string_slice(path, 0, compared), stem)) {
             return entry;
         }
     }
@@ -82,7 +89,7 @@ static void begin(void *user, uint32_t slot, const http_request *request) {
     exchange *self = exchange_in(user, slot);
     const route *found = find_route(request->path);
     *self = (exchange){.api = user, .slot = slot};
-    self->write_error = found != NULL ? found->write_error : openai_write_error;
+    self->protocol = found != NULL ? found->protocol : &openai_protocol;
     list_init(&self->link);
     self->origin = access_open_origin(&self->api->access, request);
     self->record = (request_record){.method = request->method, .started_ns = os_now_ns()};
@@ -109,7 +116,7 @@ static void begin(void *user, uint32_t slot, const http_request *request) {
         exchange_fail(self, HTTP_STATUS_METHOD_NOT_ALLOWED,
                       takes_get ? "Allow: GET, HEAD\r\n" : "Allow: POST\r\n");
     } else if (!found->handle(self, request->body, error)) {
-        exchange_fail(self, exchange_status_for(error), NULL);
+        exchange_fail(self, exchange_error_status(self), NULL);
     }
 }
 

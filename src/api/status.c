@@ -5,11 +5,6 @@
 #include "api/exchange.h"
 #include "api/json_text.h"
 
-static bool reply_with(exchange *self, void (*write)(const exchange *, writer *)) {
-    exchange_reply(self, HTTP_STATUS_OK, (reply_kind){.write = write});
-    return true;
-}
-
 static void take_stats(exchange *self) {
     self->snapshot.stats = PLIM_INIT(plim_stats);
     plim_get_stats(self->api->engine, &self->snapshot.stats);
@@ -26,7 +21,7 @@ bool route_health(exchange *self, string body, plim_error *error) {
     if (self->snapshot.stats.failed) {
         return error_set(error, PLIM_ERROR_DEVICE, "the device has failed; restart the server");
     }
-    return reply_with(self, write_health);
+    return exchange_reply_with(self, write_health);
 }
 
 static void take_snapshot(exchange *self) {
@@ -56,7 +51,7 @@ bool route_memory(exchange *self, string body, plim_error *error) {
     (void)body;
     (void)error;
     take_snapshot(self);
-    return reply_with(self, write_memory);
+    return exchange_reply_with(self, write_memory);
 }
 
 static void write_metrics(const exchange *self, writer *out) {
@@ -95,11 +90,11 @@ static void write_models(const exchange *self, writer *out) {
 bool route_model(exchange *self, string body, plim_error *error) {
     (void)body;
     (void)error;
-    return reply_with(self, write_model);
+    return exchange_reply_with(self, write_model);
 }
 
 bool route_models(exchange *self, string body, plim_error *error) {
     (void)body;
     (void)error;
-    return reply_with(self, write_models);
+    return exchange_reply_with(self, write_models);
 }

@@ -5,6 +5,7 @@
 #include "api/exchange.h"
 #include "api/fields.h"
 #include "api/json_text.h"
+#include "api/tgi.h"
 #include "base/math.h"
 
 enum {
@@ -26,17 +27,45 @@ static bool hold(exchange *self, size_t length, size_t item_bytes, void **data, 
                      size_in_words(bytes).text, size_in_words(http->bodies.bytes).text);
 }
 
-static http_next next_slice(exchange *self) {
+http_next tokens_next_slice(exchange *self, size_t length) {
     held_result *held = &self->held;
     if (self->piece_count > 0 && held->end == held->length) {
         return HTTP_DONE;
     }
     held->start = held->end;
-    held->end = MIN(held->start + SLICE_LENGTH, held->length);
+    held->end = MIN(held->start + length, held->length);
     return HTTP_PIECE;
 }
 
+static http_next next_slice(exchange *self) {
+    return tokens_next_slice(self, SLICE_LENGTH);
+}
+
 /* ---- /tokenize ---- */
+
+bool tokens_encode(exchange *self, const plim_prompt *prompt, plim_prompt *ids, plim_error *error) {
+    arena *scratch = &self->api->tokens;
+    size_t capacity = scratch->capacity_bytes / sizeof(plim_token);
+    scratch->used_bytes = 0;
+    plim_token *tokens = arena_take(scratch, capacity, sizeof *tokens);
+    *ids = (plim_prompt){.size = sizeof *ids, .kind = PLIM_PROMPT_TOKENS, .data = tokens};
+    return plim_tokenize(self->api->engine, prompt, tokens, capacity, &ids->length, error) ==
+               PLIM_OK &&
+           (ids->length <= capacity ||
+            error_set(error, PLIM_ERROR_TOO_LONG, "prompt is too long: %zu tokens > %zu maximum",
+                      ids->length, capacity));
+}
+
+bool tokens_hold(exchange *self, const plim_prompt *prompt, plim_error *error) {
+    plim_prompt ids;
+    void *result = NULL;
+    if (!tokens_encode(self, prompt, &ids, error) ||
+        !hold(self, ids.length, sizeof(plim_token), &result, error)) {
+        return false;
+    }
+    memcpy(result, ids.data, ids.length * sizeof(plim_token));
+    return true;
+}
 
 static void write_tokens(const exchange *self, writer *out) {
     const held_result *held = &self->held;
@@ -78,20 +107,15 @@ static bool read_prompt(yyjson_val *root, string body, plim_prompt *prompt, plim
 }
 
 bool route_tokenize(exchange *self, string body, plim_error *error) {
-    api *shared = self->api;
     yyjson_val *root = exchange_parse(self, body, error);
-    size_t capacity = shared->tokens.capacity_bytes / sizeof(plim_token);
-    plim_token *tokens = arena_take(&shared->tokens, capacity, sizeof *tokens);
+    if (json_get(root, "inputs") != NULL) {
+        return tgi_tokenize(self, root, error);
+    }
     plim_prompt prompt = PLIM_INIT(plim_prompt);
-    size_t count = 0;
-    void *result = NULL;
-    /* The scratch is as large as the pool, so a result that can be held was stored whole. */
     if (root == NULL || !read_prompt(root, body, &prompt, error) ||
-        plim_tokenize(shared->engine, &prompt, tokens, capacity, &count, error) != PLIM_OK ||
-        !hold(self, count, sizeof *tokens, &result, error)) {
+        !tokens_hold(self, &prompt, error)) {
         return false;
     }
-    memcpy(result, tokens, count * sizeof *tokens);
     exchange_reply(self, HTTP_STATUS_OK,
                    (reply_kind){.advance = next_slice, .write = write_tokens});
     return true;

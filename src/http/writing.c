@@ -64,6 +64,8 @@ static const char *reason_for(int status) {
         {HTTP_STATUS_REQUEST_TIMEOUT, "Request Timeout"},
         {HTTP_STATUS_PAYLOAD_TOO_LARGE, "Content Too Large"},
         {HTTP_STATUS_URI_TOO_LONG, "URI Too Long"},
+        {HTTP_STATUS_UNPROCESSABLE_ENTITY, "Unprocessable Content"},
+        {HTTP_STATUS_FAILED_DEPENDENCY, "Failed Dependency"},
         {HTTP_STATUS_TOO_MANY_REQUESTS, "Too Many Requests"},
         {HTTP_STATUS_REQUEST_HEADER_FIELDS_TOO_LARGE, "Request Header Fields Too Large"},
         {HTTP_STATUS_SERVICE_UNAVAILABLE, "Service Unavailable"},

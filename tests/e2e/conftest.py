@@ -8,6 +8,7 @@ import pytest
 
 from support.models import TinyModel
 from support.package import install_package
+from support.server import Server
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -46,3 +47,14 @@ def package(site_packages):
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(site_packages)
         return importlib.import_module("plimsoll")
+
+
+@pytest.fixture(scope="session")
+def scripted_server(tmp_path_factory):
+    """The model of support/scripted.py, with a context of 512 and four places."""
+    from support.scripted import write_scripted_model
+
+    model = write_scripted_model(tmp_path_factory.mktemp("script"))
+    limits = ("--context", 512, "--kv-tokens", 512, "--max-requests", 2, "--max-queue", 2)
+    with Server(model, *limits, "--alias", "script", "--threads", 1) as running:
+        yield running

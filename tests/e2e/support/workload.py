@@ -14,6 +14,7 @@ from support.wire import Wire, completion, head, post
 
 FLAGS = ("--context", 512, "--kv-tokens", 768, "--max-requests", 4, "--max-queue", 4)
 WORDS = ["the", "sea", "Plimsoll", "naïve", "e\u0301", "船", "🚢", "\n", "<|im_end|>", "12345", '"']
+ENDINGS = (b"}", b"]", b"}\n", b"}\n\n", b"data: [DONE]\n\n")
 
 
 def wait_until_idle(server):
@@ -44,7 +45,7 @@ class _Client:
             reply = wire.reply()
             body = reply.read()
         assert reply.status in (*expected, 429), body
-        assert reply.status != 200 or body.endswith((b"}", b"data: [DONE]\n\n")), body[-200:]
+        assert reply.status != 200 or body.endswith(ENDINGS), body[-200:]
         return reply.status
 
     def generate(self, path, **body):
@@ -71,6 +72,15 @@ class _Client:
     def share_prefix(self):
         prompts = [[7] * (self.context // 4) + self.tokens(9) for _ in range(2)]
         return self.generate("/v1/completions", prompt=prompts)
+
+    def tgi(self):
+        parameters = {"max_new_tokens": 8, "details": True, "top_n_tokens": 3, "truncate": 9}
+        return self.generate("/", inputs=self.text(12), parameters=parameters)
+
+    def tgi_best_of(self):
+        parameters = {"max_new_tokens": 4, "best_of": 2, "do_sample": True, "details": True}
+        self.send(post("/tokenize", {"inputs": self.text(500)}), 200)
+        return self.send(post("/generate", {"inputs": "a", "parameters": parameters}), 200)
 
     def hang_up(self):
         stream = self.random.random() < 0.5
@@ -113,6 +123,7 @@ class _Client:
         return [
             *(self.chat, self.sample, self.score, self.share_prefix),
             *(self.tokenize, self.detokenize, self.report, self.scrape),
+            *(self.tgi, self.tgi_best_of),
             *(self.misbehave, self.hang_up_in_body, self.hang_up),
         ]
 
