@@ -187,6 +187,7 @@ class Progress(Sized):
         ("generated_tokens", c_uint32),
         ("finish", c_int),
         ("error", POINTER(Error)),
+        ("stop", String),
     )
 
 
