@@ -10,6 +10,8 @@
  *     openai_request.c   OpenAI's wire form -> a generation_request
  *     openai_reply.c     pieces and errors -> OpenAI's wire form
  *     tgi_*.c            the same for TGI
+ *     ollama_*.c         the same for Ollama
+ *     transcript.c       their conversations -> the engine's form
  *     tokens.c           /tokenize and /detokenize
  *     status.c           /health, /memory, /metrics and /v1/models
  */
@@ -37,6 +39,7 @@ typedef struct api {
     /* Scratch, good while one request is being read. */
     arena json;
     arena tokens;
+    arena transcript;
     plim_prompt *prompts;     /* [request_count] */
     plim_request **submitted; /* [request_count] */
 
@@ -129,11 +132,14 @@ string token_text(const plim_engine *engine, plim_token token);
 route_handler route_tokenize, route_detokenize;
 /* Makes `ids` a prompt of tokens, which take the whole of the API's scratch for them. */
 bool tokens_encode(exchange *self, const plim_prompt *prompt, plim_prompt *ids, plim_error *error);
+/* Adds to what tokens_encode gave. */
+bool tokens_append(exchange *self, const plim_prompt *prompt, plim_prompt *ids, plim_error *error);
 /* Makes the tokens the exchange's held result. */
 bool tokens_hold(exchange *self, const plim_prompt *prompt, plim_error *error);
 http_next tokens_next_slice(exchange *self, size_t length);
 
 /* status.c */
-route_handler route_health, route_memory, route_metrics, route_models, route_model;
+route_handler route_embeddings, route_health, route_memory, route_metrics, route_models,
+    route_model;
 
 #endif

@@ -99,6 +99,15 @@ bool field_tokens(yyjson_val *array, const char *key, arena *tokens, plim_prompt
     return true;
 }
 
+bool field_string(yyjson_val *object, const char *key, string *value, plim_error *error) {
+    yyjson_val *member = json_get(object, key);
+    if (member == NULL) {
+        return true;
+    }
+    *value = json_string(member);
+    return yyjson_is_str(member) || field_mismatch(key, "a string", member, error);
+}
+
 bool field_object(yyjson_val *object, const char *key, yyjson_val **value, plim_error *error) {
     *value = json_get(object, key);
     return *value == NULL || yyjson_is_obj(*value) ||
@@ -144,7 +153,7 @@ bool field_seed(yyjson_val *object, uint64_t *seed, plim_error *error) {
     return true;
 }
 
-bool field_top_k(yyjson_val *object, uint32_t *top_k, plim_error *error) {
+static bool read_top_k(yyjson_val *object, uint32_t *top_k, plim_error *error) {
     /* Clients of other servers say "keep all" this way. */
     if (yyjson_get_num(json_get(object, "top_k")) == -1) {
         *top_k = 0;
@@ -183,4 +192,16 @@ bool field_stops(yyjson_val *object, const char *key, generation_request *reques
         }
     }
     return true;
+}
+
+bool field_sampling(yyjson_val *object, const char *repetition_key, plim_request_options *options,
+                    plim_error *error) {
+    return field_float(object, "temperature", &options->temperature, error) &&
+           read_top_k(object, &options->top_k, error) &&
+           field_float(object, "top_p", &options->top_p, error) &&
+           field_float(object, "min_p", &options->min_p, error) &&
+           field_float(object, "typical_p", &options->typical_p, error) &&
+           field_float(object, repetition_key, &options->repetition_penalty, error) &&
+           field_float(object, "presence_penalty", &options->presence_penalty, error) &&
+           field_float(object, "frequency_penalty", &options->frequency_penalty, error);
 }

@@ -7,6 +7,7 @@
 #include "base/json.h"
 
 bool field_bool(yyjson_val *object, const char *key, bool *value, plim_error *error);
+bool field_string(yyjson_val *object, const char *key, string *value, plim_error *error);
 bool field_float(yyjson_val *object, const char *key, float *value, plim_error *error);
 
 /* A number as a float, or the nearest that a float can be. */
@@ -33,7 +34,10 @@ bool field_is_empty(yyjson_val *value);
 bool field_refuse(yyjson_val *object, const char *const *keys, plim_error *error);
 
 bool field_seed(yyjson_val *object, uint64_t *seed, plim_error *error);
-bool field_top_k(yyjson_val *object, uint32_t *top_k, plim_error *error);
+
+/* Temperature, the filters and the penalties, under their usual names but for one. */
+bool field_sampling(yyjson_val *object, const char *repetition_key, plim_request_options *options,
+                    plim_error *error);
 
 /* A string or an array of them. */
 bool field_stops(yyjson_val *object, const char *key, generation_request *request,

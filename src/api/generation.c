@@ -147,10 +147,11 @@ static http_next advance_choices(exchange *self) {
     return HTTP_WAIT;
 }
 
-static void note_first_token(exchange *self) {
+static void note_time(exchange *self) {
     request_record *record = &self->record;
+    record->elapsed_ns = os_now_ns() - record->started_ns;
     if (record->first_token_ns == 0 && first_progress(self).generated_tokens > 0) {
-        record->first_token_ns = os_now_ns() - record->started_ns;
+        record->first_token_ns = record->elapsed_ns;
     }
 }
 
@@ -174,7 +175,7 @@ static http_next advance(exchange *self) {
     }
     http_next next = self->piece_count == 0 ? open_reply(self) : advance_choices(self);
     if (work->choice_count > 0) {
-        note_first_token(self);
+        note_time(self);
     }
     return next;
 }
@@ -263,7 +264,8 @@ bool generation_start(exchange *self, const generation_request *request, plim_er
     self->record.id = shared->next_id++;
     http_response head = {.status = HTTP_STATUS_OK, .content_type = JSON_CONTENT_TYPE};
     if (request->reply.is_stream) {
-        head.content_type = SSE_CONTENT_TYPE;
+        head.content_type =
+            request->reply.stream_type != NULL ? request->reply.stream_type : SSE_CONTENT_TYPE;
         head.headers = SSE_HEADERS;
         head.is_stream = true;
     }

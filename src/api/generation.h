@@ -36,6 +36,7 @@ typedef struct reply_options {
     /* The adapter's writer for the exchange's current piece. */
     void (*write)(const exchange *self, writer *out);
     bool is_stream;
+    const char *stream_type; /* NULL for server-sent events */
     bool echo;
     bool logprobs;
     uint32_t score_lists; /* how often a whole reply goes through each choice's scores */
@@ -131,6 +132,10 @@ typedef struct generation {
     uint64_t seed; /* of the first choice */
     piece piece;
 } generation;
+
+static inline bool piece_is_blank(const piece *self) {
+    return self->text[0].length + self->text[1].length == 0;
+}
 
 /* The inside of a JSON string. */
 void piece_put_text(const piece *self, writer *out);

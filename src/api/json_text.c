@@ -1,5 +1,6 @@
 #include "api/json_text.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 #include "base/utf8.h"
@@ -84,4 +85,57 @@ void json_put_key(writer *out, const char *key) {
     writer_put(out, string_ends_with(writer_text(out), "{") ? "\"" : ",\"");
     writer_put(out, key);
     writer_put(out, "\":");
+}
+
+void json_put_item(writer *out) {
+    writer_put(out, string_ends_with(writer_text(out), "[") ? "" : ",");
+}
+
+static void put_scalar(writer *out, yyjson_val *value) {
+    if (yyjson_is_str(value)) {
+        json_put_string(out, json_string(value));
+    } else if (yyjson_is_uint(value)) {
+        json_put_count(out, yyjson_get_uint(value));
+    } else if (yyjson_is_sint(value)) {
+        writer_format(out, "%" PRId64, yyjson_get_sint(value));
+    } else if (yyjson_is_real(value)) {
+        writer_format(out, "%.16e", yyjson_get_real(value));
+    } else if (yyjson_is_bool(value)) {
+        writer_put(out, yyjson_get_bool(value) ? "true" : "false");
+    } else {
+        writer_put(out, "null");
+    }
+}
+
+static void put_value(writer *out, yyjson_val *value) {
+    size_t index;
+    size_t count;
+    yyjson_val *key;
+    yyjson_val *item;
+    if (yyjson_is_arr(value)) {
+        writer_put(out, "[");
+        yyjson_arr_foreach (value, index, count, item) {
+            json_put_item(out);
+            put_value(out, item);
+        }
+        writer_put(out, "]");
+    } else if (yyjson_is_obj(value)) {
+        writer_put(out, "{");
+        yyjson_obj_foreach (value, index, count, key, item) {
+            writer_put(out, index > 0 ? "," : "");
+            put_scalar(out, key);
+            writer_put(out, ":");
+            put_value(out, item);
+        }
+        writer_put(out, "}");
+    } else {
+        put_scalar(out, value);
+    }
+}
+
+void json_put_value_member(writer *out, const char *key, yyjson_val *value) {
+    if (value != NULL) {
+        json_put_key(out, key);
+        put_value(out, value);
+    }
 }

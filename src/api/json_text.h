@@ -2,6 +2,7 @@
 #ifndef API_JSON_TEXT_H
 #define API_JSON_TEXT_H
 
+#include "base/json.h"
 #include "base/writer.h"
 
 /* The inside of a string. Bytes that are not UTF-8 become replacement characters. */
@@ -21,6 +22,12 @@ void json_put_logprob(writer *out, float logprob);
 
 /* `,"key":`, or without the comma straight after a `{`. */
 void json_put_key(writer *out, const char *key);
+
+/* A comma, unless this is straight after a `[`. */
+void json_put_item(writer *out);
+
+/* A copy of a value that was parsed. NULL writes nothing. */
+void json_put_value_member(writer *out, const char *key, yyjson_val *value);
 
 static inline void json_put_count_member(writer *out, const char *key, uint64_t count) {
     json_put_key(out, key);

@@ -75,14 +75,7 @@ static bool read_biases(yyjson_val *root, generation_request *request, plim_erro
 
 static bool read_sampling(yyjson_val *root, generation_request *request, plim_error *error) {
     plim_request_options *options = &request->options;
-    return field_float(root, "temperature", &options->temperature, error) &&
-           field_top_k(root, &options->top_k, error) &&
-           field_float(root, "top_p", &options->top_p, error) &&
-           field_float(root, "min_p", &options->min_p, error) &&
-           field_float(root, "typical_p", &options->typical_p, error) &&
-           field_float(root, "repetition_penalty", &options->repetition_penalty, error) &&
-           field_float(root, "presence_penalty", &options->presence_penalty, error) &&
-           field_float(root, "frequency_penalty", &options->frequency_penalty, error) &&
+    return field_sampling(root, "repetition_penalty", options, error) &&
            field_seed(root, &options->seed, error) && read_biases(root, request, error);
 }
 

@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "api/exchange.h"
+#include "api/ollama.h"
 #include "api/openai.h"
 #include "api/tgi.h"
 #include "base/math.h"
@@ -29,6 +30,18 @@ static const route routes[] = {
     {"POST", "/generate", tgi_generate, &tgi_protocol},
     {"POST", "/generate_stream", tgi_generate_stream, &tgi_protocol},
     {"GET", "/info", tgi_info, &tgi_protocol},
+    {"POST", "/api/chat", ollama_chat, &ollama_protocol},
+    {"POST", "/api/generate", ollama_generate, &ollama_protocol},
+    {"GET", "/api/tags", ollama_models, &ollama_protocol},
+    {"GET", "/api/ps", ollama_models, &ollama_protocol},
+    {"POST", "/api/show", ollama_show, &ollama_protocol},
+    {"GET", "/api/version", ollama_version, &ollama_protocol},
+    {"POST", "/api/embed", route_embeddings, &ollama_protocol},
+    {"POST", "/api/embeddings", route_embeddings, &ollama_protocol},
+    {"POST", "/api/pull", ollama_manage, &ollama_protocol},
+    {"POST", "/api/push", ollama_manage, &ollama_protocol},
+    {"POST", "/api/create", ollama_manage, &ollama_protocol},
+    {"POST", "/api/copy", ollama_manage, &ollama_protocol},
 };
 
 static const route *find_route(string path) {

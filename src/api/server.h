@@ -56,7 +56,7 @@ typedef struct server_settings {
 uint64_t server_reserve(void *settings, const plim_limits *limits);
 
 enum {
-    SERVER_REGIONS_MAX = PLAN_REGIONS_MAX + 16,
+    SERVER_REGIONS_MAX = PLAN_REGIONS_MAX + 24,
     SERVER_REPORT_JSON_BYTES = 32 * 1024, /* holds any report */
 };
 

@@ -98,3 +98,9 @@ bool route_models(exchange *self, string body, plim_error *error) {
     (void)error;
     return exchange_reply_with(self, write_models);
 }
+
+bool route_embeddings(exchange *self, string body, plim_error *error) {
+    (void)self;
+    (void)body;
+    return error_field(error, "", "this server does not support embeddings");
+}

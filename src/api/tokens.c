@@ -43,17 +43,25 @@ static http_next next_slice(exchange *self) {
 
 /* ---- /tokenize ---- */
 
-bool tokens_encode(exchange *self, const plim_prompt *prompt, plim_prompt *ids, plim_error *error) {
-    arena *scratch = &self->api->tokens;
+bool tokens_append(exchange *self, const plim_prompt *prompt, plim_prompt *ids, plim_error *error) {
+    const arena *scratch = &self->api->tokens;
     size_t capacity = scratch->capacity_bytes / sizeof(plim_token);
-    scratch->used_bytes = 0;
-    plim_token *tokens = arena_take(scratch, capacity, sizeof *tokens);
-    *ids = (plim_prompt){.size = sizeof *ids, .kind = PLIM_PROMPT_TOKENS, .data = tokens};
-    return plim_tokenize(self->api->engine, prompt, tokens, capacity, &ids->length, error) ==
-               PLIM_OK &&
-           (ids->length <= capacity ||
-            error_set(error, PLIM_ERROR_TOO_LONG, "prompt is too long: %zu tokens > %zu maximum",
-                      ids->length, capacity));
+    plim_token *end = (plim_token *)(void *)scratch->base + ids->length;
+    size_t count = 0;
+    if (plim_tokenize(self->api->engine, prompt, end, capacity - ids->length, &count, error) !=
+        PLIM_OK) {
+        return false;
+    }
+    ids->length += count;
+    return ids->length <= capacity ||
+           error_set(error, PLIM_ERROR_TOO_LONG, "prompt is too long: %zu tokens > %zu maximum",
+                     ids->length, capacity);
+}
+
+bool tokens_encode(exchange *self, const plim_prompt *prompt, plim_prompt *ids, plim_error *error) {
+    *ids = (plim_prompt){
+        .size = sizeof *ids, .kind = PLIM_PROMPT_TOKENS, .data = self->api->tokens.base};
+    return tokens_append(self, prompt, ids, error);
 }
 
 bool tokens_hold(exchange *self, const plim_prompt *prompt, plim_error *error) {

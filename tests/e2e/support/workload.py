@@ -82,6 +82,12 @@ class _Client:
         self.send(post("/tokenize", {"inputs": self.text(500)}), 200)
         return self.send(post("/generate", {"inputs": "a", "parameters": parameters}), 200)
 
+    def ollama(self):
+        turn = [{"role": role, "content": self.text(9)} for role in ("assistant", "user")]
+        messages = [turn[1], *turn * (self.context // 16)]
+        self.send(head("GET", "/api/ps"), 200)
+        return self.generate("/api/chat", messages=messages, options={"num_predict": 8})
+
     def hang_up(self):
         stream = self.random.random() < 0.5
         prompt = self.tokens(self.random.randint(1, self.context // 2))
@@ -123,7 +129,7 @@ class _Client:
         return [
             *(self.chat, self.sample, self.score, self.share_prefix),
             *(self.tokenize, self.detokenize, self.report, self.scrape),
-            *(self.tgi, self.tgi_best_of),
+            *(self.tgi, self.tgi_best_of, self.ollama),
             *(self.misbehave, self.hang_up_in_body, self.hang_up),
         ]
 

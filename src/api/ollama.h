@@ -1,0 +1,25 @@
+/* Ollama's protocol, for the one model that is served. */
+#ifndef API_OLLAMA_H
+#define API_OLLAMA_H
+
+#include "api/exchange.h"
+
+/* ollama_request.c */
+route_handler ollama_chat, ollama_generate;
+
+/* ollama_prompt.c. Each gives tokens, which fit the context unless `truncates` is false. */
+bool ollama_chat_prompt(exchange *self, yyjson_val *messages, bool truncates, plim_prompt *ids,
+                        plim_error *error);
+bool ollama_generate_prompt(exchange *self, yyjson_val *root, plim_prompt *ids, plim_error *error);
+/* Keeps the first `kept` tokens and the last ones, with half of the other room left for output. */
+void ollama_truncate(const api *shared, uint32_t kept, plim_prompt *ids);
+
+/* ollama_reply.c */
+extern const protocol ollama_protocol;
+route_handler ollama_models, ollama_show, ollama_version, ollama_manage;
+void ollama_write_chat(const exchange *self, writer *out);
+void ollama_write_generate(const exchange *self, writer *out);
+/* The answer to a request with no prompt, which asks only for the model to be loaded. */
+void ollama_write_loaded(const exchange *self, writer *out);
+
+#endif

@@ -1,0 +1,163 @@
+/* Ollama's prompts. Its clients count on the server to make a long one fit. */
+#include "api/fields.h"
+#include "api/json_text.h"
+#include "api/ollama.h"
+#include "api/transcript.h"
+#include "base/math.h"
+
+static plim_token *scratch_tokens(const api *shared) {
+    return (plim_token *)(void *)shared->tokens.base;
+}
+
+void ollama_truncate(const api *shared, uint32_t kept, plim_prompt *ids) {
+    uint32_t context = shared->report.limits.context;
+    if (ids->length < context) {
+        return;
+    }
+    kept = MIN(kept, context / 2);
+    size_t last_count = (context - kept) / 2;
+    plim_token *tokens = scratch_tokens(shared);
+    memmove(tokens + kept, tokens + ids->length - last_count, last_count * sizeof *tokens);
+    ids->length = kept + last_count;
+}
+
+/* ---- /api/chat ---- */
+
+static bool put_message(yyjson_val *message, bool is_newest, writer *out, plim_error *error) {
+    string role = {0};
+    string content = {0};
+    size_t image_count = yyjson_arr_size(json_get(message, "images"));
+    if (!field_string(message, "role", &role, error) ||
+        !field_string(message, "content", &content, error)) {
+        return false;
+    }
+    if (is_newest && image_count > 0) {
+        return error_field(error, "images", "images are not supported");
+    }
+    transcript_open_message(out, role);
+    writer_put(out, image_count > 0 ? TRANSCRIPT_IMAGE " " : "");
+    json_put_text(out, content);
+    transcript_close_content(out);
+    json_put_value_member(out, "tool_calls", json_get(message, "tool_calls"));
+    json_put_value_member(out, "name", json_get(message, "tool_name"));
+    transcript_close_message(out);
+    return true;
+}
+
+/* Leaves out what comes before the first user's message from `start` on, except system messages. */
+static bool encode_from(exchange *self, yyjson_val *messages, size_t start, plim_prompt *ids,
+                        plim_error *error) {
+    writer out = transcript_open(self->api);
+    size_t newest = transcript_newest_user(messages);
+    bool has_begun = start == 0;
+    size_t index;
+    size_t count;
+    yyjson_val *message;
+    yyjson_arr_foreach (messages, index, count, message) {
+        yyjson_val *role = json_get(message, "role");
+        has_begun = has_begun || (index >= start && yyjson_equals_str(role, "user"));
+        if ((has_begun || yyjson_equals_str(role, "system")) &&
+            !put_message(message, index == newest, &out, error)) {
+            return false;
+        }
+    }
+    plim_prompt chat;
+    return transcript_close(&out, &chat, error) && tokens_encode(self, &chat, ids, error);
+}
+
+bool ollama_chat_prompt(exchange *self, yyjson_val *messages, bool truncates, plim_prompt *ids,
+                        plim_error *error) {
+    size_t newest = transcript_newest_user(messages);
+    /* The earliest start that fits is in this range. Most conversations fit whole. */
+    size_t least = 0;
+    size_t most = truncates && newest < yyjson_arr_size(messages) ? newest : 0;
+    for (size_t start = 0; least < most; start = (least + most) / 2) {
+        bool is_encoded = encode_from(self, messages, start, ids, error);
+        if (!is_encoded && error->status != PLIM_ERROR_TOO_LONG) {
+            return false;
+        }
+        if (!is_encoded || ids->length >= self->api->report.limits.context) {
+            least = start + 1;
+        } else if (start == least) {
+            return true;
+        } else {
+            most = start;
+        }
+    }
+    return encode_from(self, messages, least, ids, error);
+}
+
+/* ---- /api/generate ---- */
+
+static plim_prompt text_prompt(string text, bool is_markup) {
+    return (plim_prompt){.size = sizeof(plim_prompt),
+                         .kind = PLIM_PROMPT_TEXT,
+                         .data = text.data,
+                         .length = text.length,
+                         .no_added_special = true,
+                         .no_parsed_special = !is_markup};
+}
+
+/* The marks before the prefix, the suffix and the middle, if the vocabulary has such tokens. */
+static const char *const *find_infill_marks(plim_engine *engine) {
+    static const char *const families[][3] = {
+        {"<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"},
+        {"<fim_prefix>", "<fim_suffix>", "<fim_middle>"},
+    };
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        plim_prompt mark = text_prompt(string_from(families[i][0]), true);
+        size_t count = 0;
+        if (plim_tokenize(engine, &mark, NULL, 0, &count, NULL) == PLIM_OK && count == 1) {
+            return families[i];
+        }
+    }
+    return NULL;
+}
+
+static bool encode_infill(exchange *self, string prefix, string suffix, plim_prompt *ids,
+                          plim_error *error) {
+    const char *const *marks = find_infill_marks(self->api->engine);
+    if (marks == NULL) {
+        return error_field(
+            error, "suffix",
+            "this model does not support insert: it has no fill-in-the-middle tokens for suffix");
+    }
+    plim_prompt first = text_prompt(string_from(marks[0]), true);
+    first.no_added_special = false;
+    const plim_prompt rest[] = {
+        text_prompt(prefix, false), text_prompt(string_from(marks[1]), true),
+        text_prompt(suffix, false), text_prompt(string_from(marks[2]), true)};
+    bool is_encoded = tokens_encode(self, &first, ids, error);
+    for (size_t i = 0; i < COUNT_OF(rest) && is_encoded; i++) {
+        is_encoded = tokens_append(self, &rest[i], ids, error);
+    }
+    return is_encoded;
+}
+
+bool ollama_generate_prompt(exchange *self, yyjson_val *root, plim_prompt *ids, plim_error *error) {
+    plim_prompt prompt;
+    string system = {0};
+    string suffix = {0};
+    bool is_raw = false;
+    if (!field_text_prompt(root, "prompt", &prompt, error) ||
+        !field_string(root, "system", &system, error) ||
+        !field_string(root, "suffix", &suffix, error) || !field_bool(root, "raw", &is_raw, error)) {
+        return false;
+    }
+    string text = {prompt.data, prompt.length};
+    if (suffix.length > 0) {
+        return encode_infill(self, text, suffix, ids, error);
+    }
+    if (is_raw || !self->api->report.model.has_chat_template) {
+        return (system.length == 0 ||
+                error_field(error, "system",
+                            "system needs a chat template, and raw to be false")) &&
+               tokens_encode(self, &prompt, ids, error);
+    }
+    writer out = transcript_open(self->api);
+    if (system.length > 0) {
+        transcript_put_message(&out, "system", system);
+    }
+    transcript_put_message(&out, "user", text);
+    return transcript_close(&out, &prompt, error) && tokens_encode(self, &prompt, ids, error);
+}
