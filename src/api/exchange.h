@@ -11,6 +11,7 @@
  *     openai_reply.c     pieces and errors -> OpenAI's wire form
  *     tgi_*.c            the same for TGI
  *     ollama_*.c         the same for Ollama
+ *     anthropic_*.c      the same for Anthropic
  *     transcript.c       their conversations -> the engine's form
  *     tokens.c           /tokenize and /detokenize
  *     status.c           /health, /memory, /metrics and /v1/models
@@ -55,11 +56,12 @@ typedef struct api {
     bool is_abandoning;
 } api;
 
-/* How a protocol reports errors. */
+/* How a protocol reports errors, and that a stream is still alive. */
 typedef struct protocol {
     void (*write_error)(const exchange *self, writer *out);
-    int invalid_status; /* for a request that is at fault */
-    int failure_status; /* for a device that has failed, or a server that is stopping */
+    int invalid_status;    /* for a request that is at fault */
+    int failure_status;    /* for a device that has failed, or a server that is stopping */
+    const char *heartbeat; /* NULL if its streams have none */
 } protocol;
 
 /* The source of a reply's pieces; see http_handler. */

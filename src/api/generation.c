@@ -268,6 +268,7 @@ bool generation_start(exchange *self, const generation_request *request, plim_er
             request->reply.stream_type != NULL ? request->reply.stream_type : SSE_CONTENT_TYPE;
         head.headers = SSE_HEADERS;
         head.is_stream = true;
+        head.heartbeat = self->protocol->heartbeat;
     }
     exchange_respond(self, head, (reply_kind){advance, request->reply.write, end});
     return true;

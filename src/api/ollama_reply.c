@@ -17,8 +17,10 @@ static void write_error(const exchange *self, writer *out) {
     writer_put(out, "}\n");
 }
 
-const protocol ollama_protocol = {write_error, HTTP_STATUS_BAD_REQUEST,
-                                  HTTP_STATUS_SERVICE_UNAVAILABLE};
+const protocol ollama_protocol = {.write_error = write_error,
+                                  .invalid_status = HTTP_STATUS_BAD_REQUEST,
+                                  .failure_status = HTTP_STATUS_SERVICE_UNAVAILABLE,
+                                  .heartbeat = NULL};
 
 static void put_time(const char *key, uint64_t seconds, writer *out) {
     json_put_key(out, key);

@@ -46,8 +46,10 @@ static void write_error(const exchange *self, writer *out) {
     writer_put(out, "}}");
 }
 
-const protocol openai_protocol = {write_error, HTTP_STATUS_BAD_REQUEST,
-                                  HTTP_STATUS_SERVICE_UNAVAILABLE};
+const protocol openai_protocol = {.write_error = write_error,
+                                  .invalid_status = HTTP_STATUS_BAD_REQUEST,
+                                  .failure_status = HTTP_STATUS_SERVICE_UNAVAILABLE,
+                                  .heartbeat = SSE_HEARTBEAT};
 
 /* ---- Logprobs ---- */
 

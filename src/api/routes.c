@@ -2,6 +2,7 @@
 #include <llhttp.h>
 #include <time.h>
 
+#include "api/anthropic.h"
 #include "api/exchange.h"
 #include "api/ollama.h"
 #include "api/openai.h"
@@ -26,6 +27,8 @@ static const route routes[] = {
     {"GET", "/health", route_health, &openai_protocol},
     {"GET", "/memory", route_memory, &openai_protocol},
     {"GET", "/metrics", route_metrics, &openai_protocol},
+    {"POST", "/v1/messages", anthropic_messages, &anthropic_protocol},
+    {"POST", "/v1/messages/count_tokens", anthropic_count_tokens, &anthropic_protocol},
     {"POST", "/", tgi_root, &tgi_protocol},
     {"POST", "/generate", tgi_generate, &tgi_protocol},
     {"POST", "/generate_stream", tgi_generate_stream, &tgi_protocol},

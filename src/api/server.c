@@ -17,6 +17,7 @@ enum {
     WRITE_TIMEOUT_MS = 60 * 1000,
     IDLE_TIMEOUT_MS = 120 * 1000,
     DRAIN_TIMEOUT_MS = 30 * 1000,
+    HEARTBEAT_MS = 10 * 1000,
 };
 
 /* ---- The plan ---- */
@@ -41,6 +42,7 @@ static void plan_regions(api *self, const server_settings *settings, const plim_
         .write_timeout_ms = given_or(settings->write_timeout_ms, WRITE_TIMEOUT_MS),
         .idle_timeout_ms = given_or(settings->idle_timeout_ms, IDLE_TIMEOUT_MS),
         .drain_timeout_ms = given_or(settings->drain_timeout_ms, DRAIN_TIMEOUT_MS),
+        .heartbeat_ms = given_or(settings->heartbeat_ms, HEARTBEAT_MS),
     };
     http_plan(&self->http, &wire, regions);
     PLAN_ARRAY(regions, "api.exchanges", self->exchanges, wire.connections);

@@ -48,6 +48,7 @@ typedef struct server_settings {
     uint32_t write_timeout_ms; /* for a client that takes none of its reply; 60 s */
     uint32_t idle_timeout_ms;  /* between the requests of one connection; 120 s */
     uint32_t drain_timeout_ms; /* for open requests, after a signal; 30 s */
+    uint32_t heartbeat_ms;     /* the longest that a stream is silent; 10 s */
 } server_settings;
 
 /* ---- The plan ---- */

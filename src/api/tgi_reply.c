@@ -28,8 +28,10 @@ static void write_error(const exchange *self, writer *out) {
     writer_put(out, "}");
 }
 
-const protocol tgi_protocol = {write_error, HTTP_STATUS_UNPROCESSABLE_ENTITY,
-                               HTTP_STATUS_FAILED_DEPENDENCY};
+const protocol tgi_protocol = {.write_error = write_error,
+                               .invalid_status = HTTP_STATUS_UNPROCESSABLE_ENTITY,
+                               .failure_status = HTTP_STATUS_FAILED_DEPENDENCY,
+                               .heartbeat = SSE_HEARTBEAT};
 
 /* ---- Tokens ---- */
 

@@ -130,6 +130,8 @@ const flag flags[] = {
      .help = "Between the requests of one connection (120)"},
     {"drain-timeout", "SECONDS", &value_seconds, AT(server.drain_timeout_ms), SERVING,
      .help = "For open requests to finish after SIGTERM or Ctrl-C (30)"},
+    {"heartbeat", "SECONDS", &value_seconds, AT(server.heartbeat_ms), SERVING,
+     .help = "The longest that a waiting stream stays silent (10)"},
 
     {"json", NULL, &value_switch, AT(json), COMMAND_PLAN | COMMAND_TOKENIZE | COMMAND_BENCH,
      .help = "Print JSON instead of a table", .heading = "Output"},

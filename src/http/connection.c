@@ -1,5 +1,5 @@
 /* A connection's states. Each has the events that it waits for and a deadline, except that waiting
- * for the handler may take as long as the client stays. */
+ * for the handler may take as long as the client stays, and its timer is for heartbeats. */
 #include "http/connection.h"
 
 #include <errno.h>
@@ -50,6 +50,9 @@ static void on_deadline(uv_timer_t *deadline) {
             "other uploads left no room for %zu bytes in a pool of %zu for %" PRIu32 " ms",
             self->in.body_capacity, server->bodies.bytes, server->limits.read_timeout_ms);
         break;
+    case CONNECTION_WAITING:
+        writing_continue(self);
+        break;
     case CONNECTION_SENDING:
         connection_reset(self);
         break;
@@ -96,7 +99,10 @@ void connection_enter(http_connection *self, connection_state state) {
         list_append(&server->pool_queue, &self->link);
     }
 
-    if (state == CONNECTION_WAITING) {
+    if (state == CONNECTION_WAITING && self->out.response.heartbeat != NULL) {
+        uint64_t left_ms = size_subtract(self->out.heartbeat_due_ms, uv_now(&server->loop));
+        (void)uv_timer_start(&self->deadline, on_deadline, MAX(left_ms, 1), 0);
+    } else if (state == CONNECTION_WAITING) {
         (void)uv_timer_stop(&self->deadline);
     } else {
         (void)uv_timer_start(&self->deadline, on_deadline, timeout_ms_for(&server->limits, state),

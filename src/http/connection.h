@@ -63,6 +63,7 @@ typedef struct outgoing {
     bool has_piece;
     size_t piece_offset; /* how much of that piece has been taken */
     string unsent;       /* in the connection's buffer */
+    uint64_t heartbeat_due_ms;
 } outgoing;
 
 struct http_connection {

@@ -33,6 +33,7 @@ typedef struct http_limits {
     uint32_t write_timeout_ms;
     uint32_t idle_timeout_ms;
     uint32_t drain_timeout_ms;
+    uint32_t heartbeat_ms;
 } http_limits;
 
 /* The headers that a handler gets to see. */
@@ -60,9 +61,10 @@ typedef struct http_request {
 typedef struct http_response {
     int status;
     const char *content_type;
-    const char *headers; /* whole lines, or NULL */
-    const char *origin;  /* that may read the reply under CORS, or NULL */
-    bool is_stream;      /* send the head without waiting for the first piece */
+    const char *headers;   /* whole lines, or NULL */
+    const char *origin;    /* that may read the reply under CORS, or NULL */
+    bool is_stream;        /* send the head without waiting for the first piece */
+    const char *heartbeat; /* for a stream that has been waiting in silence, or NULL */
 } http_response;
 
 typedef enum http_next {

@@ -7,6 +7,8 @@
 #define SSE_CONTENT_TYPE "text/event-stream"
 /* Asks caches and reverse proxies to pass each event on as it comes. */
 #define SSE_HEADERS "Cache-Control: no-cache\r\nX-Accel-Buffering: no\r\n"
+/* A comment, which clients skip. */
+#define SSE_HEARTBEAT ": ping\n\n"
 
 static inline void sse_begin(writer *out) {
     writer_put(out, "data: ");

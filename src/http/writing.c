@@ -137,6 +137,14 @@ static http_next fill(http_connection *self) {
         writer_over(self->buffer + PREFIX_BYTES, sizeof self->buffer - PREFIX_BYTES - SUFFIX_BYTES);
     http_next next = gather(self, &content);
     out->is_last = next == HTTP_DONE;
+    uint64_t now_ms = uv_now(&self->server->loop);
+    if (out->response.heartbeat != NULL && out->has_sent_head && next == HTTP_WAIT &&
+        content.length == 0 && now_ms >= out->heartbeat_due_ms) {
+        writer_put(&content, out->response.heartbeat);
+    }
+    if (content.length > 0 || !out->has_sent_head) {
+        out->heartbeat_due_ms = now_ms + self->server->limits.heartbeat_ms;
+    }
     if (content.length > 0 || out->is_last || out->response.is_stream) {
         frame(self, content);
     }

@@ -89,8 +89,9 @@ class Wire:
         assert reply.status == 200, reply.read()
         assert reply.headers["Content-Type"] == "text/event-stream"
         while line := reply.readline():
-            assert line.startswith(b"data: ") and reply.readline() == b"\n", line
-            yield "[DONE]" if line == b"data: [DONE]\n" else strict_json(line[6:])
+            assert line.startswith((b"data: ", b": ping")) and reply.readline() == b"\n", line
+            if line.startswith(b"data: "):
+                yield "[DONE]" if line == b"data: [DONE]\n" else strict_json(line[6:])
 
     def is_closed(self):
         """Wait for the next byte, and tell whether the end came instead."""

@@ -88,6 +88,12 @@ class _Client:
         self.send(head("GET", "/api/ps"), 200)
         return self.generate("/api/chat", messages=messages, options={"num_predict": 8})
 
+    def anthropic(self):
+        content = [{"type": "text", "text": self.text(4)}] * 2
+        body = {"system": "Be brief", "messages": [{"role": "user", "content": content}]}
+        self.send(post("/v1/messages/count_tokens", body), 200)
+        return self.generate("/v1/messages", **body, max_tokens=8, stop_sequences=["e"])
+
     def hang_up(self):
         stream = self.random.random() < 0.5
         prompt = self.tokens(self.random.randint(1, self.context // 2))
@@ -129,7 +135,7 @@ class _Client:
         return [
             *(self.chat, self.sample, self.score, self.share_prefix),
             *(self.tokenize, self.detokenize, self.report, self.scrape),
-            *(self.tgi, self.tgi_best_of, self.ollama),
+            *(self.tgi, self.tgi_best_of, self.ollama, self.anthropic),
             *(self.misbehave, self.hang_up_in_body, self.hang_up),
         ]
 
