@@ -12,6 +12,7 @@
  *     tgi_*.c            the same for TGI
  *     ollama_*.c         the same for Ollama
  *     anthropic_*.c      the same for Anthropic
+ *     openllm.c          the same for OpenLLM
  *     transcript.c       their conversations -> the engine's form
  *     tokens.c           /tokenize and /detokenize
  *     status.c           /health, /memory, /metrics and /v1/models
@@ -47,6 +48,7 @@ typedef struct api {
     /* From the start on. */
     plim_engine *engine;
     server_report report;
+    tgi_limits tgi; /* those in force */
     access_rules access;
     request_metrics metrics;
     uint64_t started_seconds;

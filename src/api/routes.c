@@ -6,6 +6,7 @@
 #include "api/exchange.h"
 #include "api/ollama.h"
 #include "api/openai.h"
+#include "api/openllm.h"
 #include "api/tgi.h"
 #include "base/math.h"
 #include "os/clock.h"
@@ -45,6 +46,10 @@ static const route routes[] = {
     {"POST", "/api/push", ollama_manage, &ollama_protocol},
     {"POST", "/api/create", ollama_manage, &ollama_protocol},
     {"POST", "/api/copy", ollama_manage, &ollama_protocol},
+    {"POST", "/v1/generate", openllm_generate, &openai_protocol},
+    {"POST", "/v1/metadata", openllm_metadata, &openai_protocol},
+    {"POST", "/v1/embeddings", route_embeddings, &openai_protocol},
+    {"GET", "/readyz", route_health, &openai_protocol},
 };
 
 static const route *find_route(string path) {

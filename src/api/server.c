@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "api/exchange.h"
+#include "api/tgi.h"
 #include "base/assert.h"
 #include "base/math.h"
 #include "os/memory.h"
@@ -202,6 +203,7 @@ bool server_run(const server_settings *settings, server_listener *listener, plim
     api self = {0};
     plan regions = {0};
     plan_server(&self, settings, engine, &regions);
+    self.tgi = tgi_limits_for(&self, &settings->tgi);
     self.access = access_rules_for(settings, http_is_loopback(listener->descriptor));
     bool succeeded = serve(&self, &regions, listener, error);
     if (self.log == NULL || log_close(self.log)) {

@@ -31,6 +31,13 @@ typedef enum server_log_format {
     SERVER_LOG_OFF,
 } server_log_format;
 
+/* For TGI's routes. Each can only lower what the server allows anyway. */
+typedef struct tgi_limits {
+    uint32_t input_tokens;
+    uint32_t best_of;
+    uint32_t stop_count;
+} tgi_limits;
+
 /* A field left zero takes its default, except for `port`. */
 typedef struct server_settings {
     const char *host;       /* a name or an address; "127.0.0.1" */
@@ -41,6 +48,7 @@ typedef struct server_settings {
     server_names hosts;   /* the server's own names, beside loopback's */
     server_names origins; /* whose pages may use it, under CORS */
     server_log_format log_format;
+    tgi_limits tgi;
 
     uint32_t max_connections;  /* enough for every request that may run or wait, and some more */
     uint32_t max_body_bytes;   /* the engine's `prompt_bytes`, which is also the most */

@@ -4,10 +4,6 @@
 
 #include "api/exchange.h"
 
-enum {
-    TGI_BEST_OF_MAX = 16
-};
-
 /* The walks through a finished choice's tokens, in the order of the reply. */
 typedef enum tgi_list {
     TGI_LIST_TEXT,
@@ -18,7 +14,7 @@ typedef enum tgi_list {
 
 /* tgi_request.c */
 route_handler tgi_root, tgi_generate, tgi_generate_stream;
-uint32_t tgi_input_tokens_max(const api *shared);
+tgi_limits tgi_limits_for(const api *shared, const tgi_limits *given);
 
 /* tgi_reply.c */
 extern const protocol tgi_protocol;

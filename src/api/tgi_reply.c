@@ -251,10 +251,10 @@ static void write_info(const exchange *self, writer *out) {
     json_put_string_member(out, "model_dtype", report->model.encoding);
     json_put_string_member(out, "model_device_type", report->device_count > 1 ? "cuda" : "cpu");
     json_put_count_member(out, "max_concurrent_requests", self->api->request_count);
-    json_put_count_member(out, "max_best_of", MIN(TGI_BEST_OF_MAX, self->api->request_count));
-    json_put_count_member(out, "max_stop_sequences", PLIM_STOPS_MAX);
-    json_put_count_member(out, "max_input_length", tgi_input_tokens_max(self->api));
-    json_put_count_member(out, "max_input_tokens", tgi_input_tokens_max(self->api));
+    json_put_count_member(out, "max_best_of", self->api->tgi.best_of);
+    json_put_count_member(out, "max_stop_sequences", self->api->tgi.stop_count);
+    json_put_count_member(out, "max_input_length", self->api->tgi.input_tokens);
+    json_put_count_member(out, "max_input_tokens", self->api->tgi.input_tokens);
     json_put_count_member(out, "max_total_tokens", report->limits.context);
     json_put_count_member(out, "max_batch_total_tokens", report->limits.kv_tokens);
     json_put_count_member(out, "max_client_batch_size", self->api->request_count);

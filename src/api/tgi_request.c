@@ -7,14 +7,23 @@
 #include "base/math.h"
 
 enum {
+    BEST_OF_MAX = 16,
     /* TGI checks only this much of max_new_tokens against the context, and clamps the rest. */
     CHECKED_TOKENS_MAX = 1024,
     /* The engine keeps logprobs in blocks, so a choice may take this many more than it has. */
     SCORE_SLACK_TOKENS = 64,
 };
 
-uint32_t tgi_input_tokens_max(const api *shared) {
-    return shared->report.limits.context - 1;
+static uint32_t lowered(uint32_t most, uint32_t given) {
+    return given != 0 ? MIN(given, most) : most;
+}
+
+tgi_limits tgi_limits_for(const api *shared, const tgi_limits *given) {
+    return (tgi_limits){
+        .input_tokens = lowered(shared->report.limits.context - 1, given->input_tokens),
+        .best_of = lowered(MIN(BEST_OF_MAX, shared->request_count), given->best_of),
+        .stop_count = lowered(PLIM_STOPS_MAX, given->stop_count),
+    };
 }
 
 /* A number above 0, and below 1 if it is a share. */
@@ -57,8 +66,9 @@ static bool read_sampling(yyjson_val *parameters, generation_request *request, p
     return true;
 }
 
-static bool read_best_of(yyjson_val *parameters, generation_request *request, plim_error *error) {
-    if (!field_count(parameters, "best_of", 1, TGI_BEST_OF_MAX, &request->choices_per_prompt,
+static bool read_best_of(const api *shared, yyjson_val *parameters, generation_request *request,
+                         plim_error *error) {
+    if (!field_count(parameters, "best_of", 1, shared->tgi.best_of, &request->choices_per_prompt,
                      error)) {
         return false;
     }
@@ -106,10 +116,21 @@ static bool read_details(const api *shared, yyjson_val *parameters, generation_r
     return true;
 }
 
+static bool read_stops(const api *shared, yyjson_val *parameters, generation_request *request,
+                       plim_error *error) {
+    size_t count = yyjson_arr_size(json_get(parameters, "stop"));
+    if (count > shared->tgi.stop_count) {
+        return error_field(error, "stop",
+                           "`stop` supports up to %" PRIu32 " stop sequences. Given: %zu",
+                           shared->tgi.stop_count, count);
+    }
+    return field_stops(parameters, "stop", request, error);
+}
+
 /* `truncate` keeps the end of the prompt. */
 static bool read_prompt(exchange *self, yyjson_val *root, plim_prompt *prompt, uint32_t *count,
                         plim_error *error) {
-    uint32_t most = tgi_input_tokens_max(self->api);
+    uint32_t most = self->api->tgi.input_tokens;
     uint32_t kept = UINT32_MAX;
     plim_prompt ids;
     if (!field_text_prompt(root, "inputs", prompt, error) ||
@@ -175,9 +196,9 @@ static bool start(exchange *self, yyjson_val *root, void (*write)(const exchange
     yyjson_val *parameters = NULL;
     return root != NULL && field_object(root, "parameters", &parameters, error) &&
            field_refuse(parameters, lacking, error) && read_sampling(parameters, &request, error) &&
-           read_best_of(parameters, &request, error) &&
+           read_best_of(self->api, parameters, &request, error) &&
            read_details(self->api, parameters, &request, error) &&
-           field_stops(parameters, "stop", &request, error) &&
+           read_stops(self->api, parameters, &request, error) &&
            read_prompt(self, root, &prompt, &prompt_tokens, error) &&
            read_length(self->api, parameters, prompt_tokens, &request, error) &&
            generation_start(self, &request, error);

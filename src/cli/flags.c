@@ -133,6 +133,18 @@ const flag flags[] = {
     {"heartbeat", "SECONDS", &value_seconds, AT(server.heartbeat_ms), SERVING,
      .help = "The longest that a waiting stream stays silent (10)"},
 
+    {"model-id", "MODEL", &value_text, AT(model_id), SERVING,
+     .help = "In place of MODEL: also take TGI's variables, and its address of 0.0.0.0:3000",
+     .heading = "Moving from TGI (its other flags are accepted too)"},
+    {"max-input-tokens", "N", &value_limit, AT(server.tgi.input_tokens), SERVING,
+     .help = "The longest prompt on TGI's routes (one less than --context)"},
+    {"max-best-of", "N", &value_limit, AT(server.tgi.best_of), SERVING,
+     .help = "The most for best_of there (16)"},
+    {"max-stop-sequences", "N", &value_limit, AT(server.tgi.stop_count), SERVING,
+     .help = "The most stop sequences there (16)"},
+    {"cuda-memory-fraction", "F", &value_share, AT(gpu_share), SERVING,
+     .help = "Lower the budget to this share of the GPU's memory"},
+
     {"json", NULL, &value_switch, AT(json), COMMAND_PLAN | COMMAND_TOKENIZE | COMMAND_BENCH,
      .help = "Print JSON instead of a table", .heading = "Output"},
     {"help", NULL, &value_switch, AT(help), EVERY, .help = "Print this help", .letter = 'h'},

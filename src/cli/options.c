@@ -1,6 +1,8 @@
 #include "cli/options.h"
 
+#include "base/assert.h"
 #include "base/math.h"
+#include "cli/launcher.h"
 
 enum {
     PORT_DEFAULT = 8080,
@@ -58,27 +60,53 @@ static bool refuse_flag(const command *chosen, string spelling, plim_error *erro
                        STRING_ARGUMENTS(spelling), nearest);
 }
 
+static const flag *flag_named(const char *name) {
+    size_t index = 0;
+    while (index < flag_count && strcmp(flags[index].name, name) != 0) {
+        index++;
+    }
+    ASSERT(index < flag_count);
+    return &flags[index];
+}
+
+bool options_has(const options *self, const char *name) {
+    return self->given[flag_named(name) - flags];
+}
+
+bool options_set(options *self, const char *name, const char *text, plim_error *error) {
+    const flag *found = flag_named(name);
+    self->given[found - flags] = true;
+    return found->kind->parse(text, (char *)self + found->offset) ||
+           error_field(error, found->name, "--%s takes %s, not '%.200s'", found->name,
+                       found->kind->expected, text);
+}
+
+static bool serves(const command *chosen) {
+    return chosen->id == COMMAND_SERVE || chosen->id == COMMAND_PLAN;
+}
+
 /* Reads "--name", "--name=value" or "--name value", and steps `words` to the last one used. */
 static bool parse_flag(options *self, const command *chosen, char *const **words,
                        plim_error *error) {
     const char *word = **words;
     string spelling = {word, strcspn(word, "=")};
     const flag *found = find_flag(spelling);
-    if (found == NULL || (found->commands & chosen->id) == 0) {
+    bool is_ours = found != NULL && (found->commands & chosen->id) != 0;
+    const launcher_flag *theirs = serves(chosen) ? launcher_find(spelling) : NULL;
+    if (!is_ours && theirs == NULL) {
         return refuse_flag(chosen, spelling, error);
     }
+    const char *name = is_ours ? found->name : theirs->name;
     const char *text = word[spelling.length] == '=' ? word + spelling.length + 1 : NULL;
-    if (text == NULL && found->placeholder != NULL) {
+    if (text == NULL && (is_ours ? found->placeholder != NULL : !theirs->is_switch)) {
         text = *++*words;
         if (text == NULL) {
-            return error_field(error, found->name, "--%s needs a value: %s", found->name,
-                               found->kind->expected);
+            return error_field(error, name, "--%s needs a value: %s", name,
+                               is_ours ? found->kind->expected : "as in TGI");
         }
     }
-    self->given[found - flags] = true;
-    return found->kind->parse(text, (char *)self + found->offset) ||
-           error_field(error, found->name, "--%s takes %s, not '%.200s'", found->name,
-                       found->kind->expected, text);
+    return is_ours ? options_set(self, name, text, error)
+                   : launcher_apply(self, theirs, text, error);
 }
 
 static bool choose_synthetic(options *self, plim_error *error) {
@@ -133,7 +161,8 @@ bool options_parse(options *self, const command *chosen, char *const *words, pli
                                chosen->name, self->model, *words);
         }
     }
-    return self->help || (choose_synthetic(self, error) && check_together(self, error));
+    return self->help || ((!serves(chosen) || launcher_finish(self, error)) &&
+                          choose_synthetic(self, error) && check_together(self, error));
 }
 
 void options_apply_sampling(const options *self, plim_request_options *request) {

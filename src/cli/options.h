@@ -34,10 +34,12 @@ typedef struct bench_settings {
 /* Flags write straight into the structs that the library and the server take. */
 typedef struct options {
     const char *model;
+    const char *model_id; /* TGI's way to name it; once parsed, `model` is the same */
     const char *revision;
     const char *shape;      /* --synthetic; once parsed, `model` is the same */
     plim_open_options open; /* `chat_template` is as typed: a file's name or the source */
     plim_plan_options plan;
+    float gpu_share; /* of its whole memory, as the budget; 0 if not given */
     plim_limits limits;
     server_settings server;
     char default_name[256];        /* where `server.model_name` points when there is no --alias */
@@ -81,6 +83,10 @@ typedef struct command {
 
 /* Reads the words after the command's name. The options borrow them. */
 bool options_parse(options *self, const command *chosen, char *const *words, plim_error *error);
+
+/* As if the flag of this name had been given, or whether it has. */
+bool options_set(options *self, const char *name, const char *text, plim_error *error);
+bool options_has(const options *self, const char *name);
 
 /* Lays the sampling flags that were given over a model's defaults. */
 void options_apply_sampling(const options *self, plim_request_options *request);

@@ -130,6 +130,10 @@ static bool parse_real(const char *text, void *value) {
     return true;
 }
 
+static bool parse_share(const char *text, void *value) {
+    return parse_real(text, value) && *(float *)value > 0 && *(float *)value <= 1;
+}
+
 /* Reads "12" or "1.5" from the front. Returns the unit that follows, or NULL. */
 static const char *read_amount(const char *text, double *amount) {
     char *rest;
@@ -206,6 +210,7 @@ const value_kind value_queue = {parse_queue, sizeof(uint32_t), "a whole number b
 const value_kind value_port = {parse_port, sizeof(uint16_t), "a port from 0 to 65535"};
 const value_kind value_seed = {parse_seed, sizeof(uint64_t), "a whole number below 2^64"};
 const value_kind value_real = {parse_real, sizeof(float), "a number"};
+const value_kind value_share = {parse_share, sizeof(float), "a number above 0 and at most 1"};
 const value_kind value_size = {parse_size, sizeof(uint64_t),
                                "a size such as 3G, 1.5GiB or 3072M (a bare number means GiB)"};
 const value_kind value_small_size = {parse_small_size, sizeof(uint32_t),

@@ -94,6 +94,9 @@ class _Client:
         self.send(post("/v1/messages/count_tokens", body), 200)
         return self.generate("/v1/messages", **body, max_tokens=8, stop_sequences=["e"])
 
+    def openllm(self):
+        return self.generate("/v1/generate", prompt=self.text(4), llm_config={"max_new_tokens": 4})
+
     def hang_up(self):
         stream = self.random.random() < 0.5
         prompt = self.tokens(self.random.randint(1, self.context // 2))
@@ -135,7 +138,7 @@ class _Client:
         return [
             *(self.chat, self.sample, self.score, self.share_prefix),
             *(self.tokenize, self.detokenize, self.report, self.scrape),
-            *(self.tgi, self.tgi_best_of, self.ollama, self.anthropic),
+            *(self.tgi, self.tgi_best_of, self.ollama, self.anthropic, self.openllm),
             *(self.misbehave, self.hang_up_in_body, self.hang_up),
         ]
 
