@@ -70,7 +70,7 @@ class _Client:
         return self.generate("/v1/completions", prompt=prompt, echo=True, logprobs=5, max_tokens=0)
 
     def share_prefix(self):
-        prompts = [[7] * (self.context // 4) + self.tokens(9) for _ in range(2)]
+        prompts = [[7] * (self.context // 2) + self.tokens(9) for _ in range(2)]
         return self.generate("/v1/completions", prompt=prompts)
 
     def tgi(self):
@@ -80,7 +80,9 @@ class _Client:
     def tgi_best_of(self):
         parameters = {"max_new_tokens": 4, "best_of": 2, "do_sample": True, "details": True}
         self.send(post("/tokenize", {"inputs": self.text(500)}), 200)
-        return self.send(post("/generate", {"inputs": "a", "parameters": parameters}), 200)
+        # Each of the two sequences needs room for its tokens and a spare block of 64.
+        status = 200 if self.context >= 2 * (4 + 64) else 422
+        return self.send(post("/generate", {"inputs": "a", "parameters": parameters}), status)
 
     def ollama(self):
         turn = [{"role": role, "content": self.text(9)} for role in ("assistant", "user")]
@@ -169,9 +171,9 @@ def run_workload(server, requests_per_client=25):
     clients = [_Client(server, plan, seed) for seed in range(count)]
     with ThreadPoolExecutor(count) as pool:
         statuses = sum(pool.map(lambda client: client.run(requests_per_client), clients), statuses)
-    # Alone, each kind of request is sure to be served.
+    # Alone, each kind of request is sure to be served, and a repeated prefix to be found.
     wait_until_idle(server)
-    for action in clients[0].actions():
+    for action in [*clients[0].actions(), *[clients[0].share_prefix] * 2]:
         assert action() != 429
 
     after = wait_until_idle(server)
