@@ -124,12 +124,11 @@ static bool encode_infill(exchange *self, string prefix, string suffix, plim_pro
     }
     plim_prompt first = text_prompt(string_from(marks[0]), true);
     first.no_added_special = false;
-    const plim_prompt rest[] = {
-        text_prompt(prefix, false), text_prompt(string_from(marks[1]), true),
-        text_prompt(suffix, false), text_prompt(string_from(marks[2]), true)};
+    const string rest[] = {prefix, string_from(marks[1]), suffix, string_from(marks[2])};
     bool is_encoded = tokens_encode(self, &first, ids, error);
     for (size_t i = 0; i < COUNT_OF(rest) && is_encoded; i++) {
-        is_encoded = tokens_append(self, &rest[i], ids, error);
+        plim_prompt part = text_prompt(rest[i], i % 2 == 1);
+        is_encoded = tokens_append(self, &part, ids, error);
     }
     return is_encoded;
 }
