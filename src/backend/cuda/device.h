@@ -133,6 +133,7 @@ feed cuda_feed_at(const cuda_device *self, char *start, uint32_t rows);
 uint64_t cuda_feed_bytes(const cuda_device *self);
 bool cuda_bind_sampler(cuda_device *self, uint32_t slot, const sampler *settings,
                        const uint16_t *seen, plim_error *error);
+bool cuda_read_memory(cuda_device *self, uint64_t *bytes, plim_error *error);
 bool cuda_run(cuda_device *self, const step *work, plim_error *error);
 
 #endif

@@ -218,7 +218,8 @@ bool cuda_warm_graphs(cuda_device *self, plim_error *error) {
     const bucket *last = &self->buckets[self->bucket_count - 1];
     const cudaGraphExec_t graphs[] = {self->buckets[0].singles_only, self->buckets[0].head,
                                       last->with_tiles};
-    cudaError_t result = cudaSuccess;
+    cuda_read(&self->queue, self->block, sizeof(uint4)); /* the one kernel that no graph holds */
+    cudaError_t result = cudaGetLastError();
     for (size_t i = 0; i < COUNT_OF(graphs) && graphs[i] != NULL && result == cudaSuccess; i++) {
         result = cudaGraphLaunch(graphs[i], self->queue.stream);
     }

@@ -66,6 +66,9 @@ void cuda_pack(cuda_queue *queue, cuda_matrix matrix, const void *rows, uint64_t
 /* Writes whole panels as F16 [row][padded column]. */
 void cuda_unpack(cuda_queue *queue, cuda_matrix matrix, uint16_t *tile);
 
+/* Only reads, for measuring bandwidth. `bytes` is a positive multiple of 16. */
+void cuda_read(cuda_queue *queue, const char *memory, uint64_t bytes);
+
 void cuda_embed(cuda_queue *queue, cuda_batch batch, cuda_matrix table, const feed_row *rows,
                 float *output);
 

@@ -94,6 +94,11 @@ static bool run(void *state, const step *work, plim_error *error) {
     return driver_enter(&self->driver, error) && leave(self, cuda_run(self, work, error));
 }
 
+static bool read_memory(void *state, uint64_t *bytes, plim_error *error) {
+    cuda_device *self = state;
+    return driver_enter(&self->driver, error) && leave(self, cuda_read_memory(self, bytes, error));
+}
+
 static uint64_t measure(void *state) {
     const cuda_device *self = state;
     return driver_measure(&self->driver);
@@ -122,6 +127,7 @@ __attribute__((visibility("default"))) const backend_api plim_backend = {
     .warm = warm,
     .bind_sampler = bind_sampler,
     .run = run,
+    .read_memory = read_memory,
     .measure = measure,
     .close = close_device,
 };

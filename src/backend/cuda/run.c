@@ -170,6 +170,13 @@ bool cuda_run(cuda_device *self, const step *work, plim_error *error) {
     return work->output_count > 0 || finish(self, error);
 }
 
+/* Placement puts the cache between the weights and the activations. */
+bool cuda_read_memory(cuda_device *self, uint64_t *bytes, plim_error *error) {
+    *bytes = (uint64_t)(self->slabs[SLAB_ACTIVATIONS] - self->slabs[SLAB_WEIGHTS]);
+    cuda_read(&self->queue, self->slabs[SLAB_WEIGHTS], *bytes);
+    return cuda_check(cudaGetLastError(), "reading its memory", error) && finish(self, error);
+}
+
 bool cuda_bind_sampler(cuda_device *self, uint32_t slot, const sampler *settings,
                        const uint16_t *seen, plim_error *error) {
     size_t bytes = offsetof(sampler, biases) + settings->bias_count * sizeof *settings->biases;

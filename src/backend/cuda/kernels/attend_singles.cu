@@ -83,6 +83,17 @@ DEVICE_INLINE void store_newest(const uint16_t (*newest)[LENGTH], uint32_t width
     __syncwarp();
 }
 
+/* A warp asks L2 for a page's keys and values. */
+DEVICE_INLINE void prefetch_page(const cuda_attention &job, const feed_row &source, uint32_t number,
+                                 uint32_t kv_head) {
+    constexpr int VALUES_EACH = 32;
+    const uint16_t *page = cached_head(job, source, number, kv_head, 0);
+    for (uint32_t i = threadIdx.x % WARP_LANES * VALUES_EACH; i < 2 * PAGE_TOKENS * job.width;
+         i += WARP_LANES * VALUES_EACH) {
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(page + i));
+    }
+}
+
 /* Leaves each warp's sums in shared memory, followed by their highest score and total. */
 template <int WIDTH>
 DEVICE_INLINE void attend_piece(const cuda_attention &job, const task &work,
@@ -109,6 +120,10 @@ DEVICE_INLINE void attend_piece(const cuda_attention &job, const task &work,
 #pragma unroll 1
     for (uint32_t turn = 0; turn < 2; turn++) {
         fetch(start + turn * WARPS, turn);
+    }
+    /* A short piece is then all near at hand, while the next matmuls keep memory busy. */
+    for (uint32_t page = start + 2 * WARPS; page < min(end, start + 4 * WARPS); page += WARPS) {
+        prefetch_page(job, source, page, work.kv_head);
     }
     uint16_t *cached_key = cached_token(job, source, work.kv_head, 0);
     await_inputs();

@@ -71,6 +71,21 @@ __global__ void embed(cuda_batch batch, cuda_matrix table, const feed_row *rows,
     }
 }
 
+constexpr int READS_AT_ONCE = 4;
+
+__global__ void read_all(const char *memory, uint64_t bytes) {
+    constexpr uint64_t STEP_BYTES = THREADS * VECTOR_BYTES;
+    uint64_t first = blockIdx.x * READS_AT_ONCE * STEP_BYTES + threadIdx.x * VECTOR_BYTES;
+    uint32_t folded = 0;
+#pragma unroll
+    for (int i = 0; i < READS_AT_ONCE; i++) {
+        uint4 values = load_once(memory + min(first + i * STEP_BYTES, bytes - VECTOR_BYTES));
+        folded ^= values.x ^ values.y ^ values.z ^ values.w;
+    }
+    /* A use that the assembler cannot drop. */
+    __syncthreads_or(folded);
+}
+
 } // namespace
 
 uint32_t cuda_padded_columns(encoding kind, uint32_t columns) {
@@ -99,6 +114,11 @@ void cuda_unpack(cuda_queue *queue, cuda_matrix matrix, uint16_t *tile) {
         launch(queue, unpack<decltype(unit)>, {count_of_parts(units, WARPS), THREADS}, matrix,
                tile);
     });
+}
+
+void cuda_read(cuda_queue *queue, const char *memory, uint64_t bytes) {
+    uint64_t blocks = (bytes - 1) / (READS_AT_ONCE * THREADS * VECTOR_BYTES) + 1;
+    read_all<<<(uint32_t)blocks, THREADS, 0, queue->stream>>>(memory, bytes);
 }
 
 void cuda_embed(cuda_queue *queue, cuda_batch batch, cuda_matrix table, const feed_row *rows,
