@@ -22,9 +22,8 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
-
-Type = gguf.GGMLQuantizationType
 
 PROGRAM = Path(__file__).resolve().parents[1] / "build" / "plimsoll"
 WIDTH, HIDDEN, HEADS, KV_HEADS, VOCABULARY = 4096, 14336, 32, 8, 128256

@@ -27,9 +27,9 @@ typedef struct rig_shape {
     bool has_biases;
     bool has_head_norms;
     bool is_tied;
-    float hidden_size; /* of gate and up, if not 1; `down` is then small */
     /* Signs for embeddings and 64ths for weights. With no layers, logits are then exact. */
     bool is_exact;
+    float hidden_size;       /* of gate and up, if not 1; `down` is then small */
     uint32_t encoding_count; /* matrices take these in turn */
     encoding encodings[RIG_ENCODINGS_MAX];
 } rig_shape;

@@ -15,10 +15,9 @@ enum {
     CONTEXT = 1100,
     SLOT_PAGES = (CONTEXT + PAGE_TOKENS - 1) / PAGE_TOKENS,
     PAGES = SLOTS * SLOT_PAGES,
+    NAMED_TESTS = 4,
     EXIT_SKIPPED = 77,
 };
-
-static const step_limits limits = {ROWS, 67, SLOTS, CONTEXT, PAGES};
 
 typedef struct bench {
     rig reference;
@@ -38,6 +37,14 @@ typedef struct bench {
     float worst_error;
 } bench;
 
+static const sampler greedy = {
+    .top_p = 1,
+    .typical_p = 1,
+    .repetition_penalty = 1,
+    .logprobs = true,
+    .top_logprobs = PLIM_TOP_LOGPROBS_MAX,
+};
+
 static bench the_bench;
 
 static void require(bool succeeded, const plim_error *error) {
@@ -46,7 +53,17 @@ static void require(bool succeeded, const plim_error *error) {
     }
 }
 
-static void open_bench(bench *self, const rig_shape *shape) {
+static void bind_both(bench *self, uint32_t slot, const sampler *settings, const uint16_t *seen) {
+    const backend *devices[] = {&self->reference.device, &self->tested.device};
+    for (size_t i = 0; i < COUNT_OF(devices); i++) {
+        plim_error error;
+        require(devices[i]->api->bind_sampler(devices[i]->state, slot, settings, seen, &error),
+                &error);
+    }
+}
+
+static void open_bench(bench *self, const rig_shape *shape, uint32_t rows) {
+    const step_limits limits = {rows, MIN(rows, 67), SLOTS, CONTEXT, PAGES};
     plim_error error;
     require(rig_attach(&self->reference, shape, "cpu:portable", &error) &&
                 rig_start(&self->reference, &limits, self->is_instrumented, &error) &&
@@ -55,6 +72,9 @@ static void open_bench(bench *self, const rig_shape *shape) {
             &error);
     self->generator = 1;
     self->worst_error = 0;
+    for (uint32_t slot = 0; slot < SLOTS; slot++) {
+        bind_both(self, slot, &greedy, NULL);
+    }
     memset(self->lengths, 0, sizeof self->lengths);
     for (uint32_t i = 0; i < PAGES; i++) {
         uint32_t other = random_below(&self->generator, i + 1);
@@ -68,15 +88,6 @@ static int close_bench(void **state) {
     rig_close(&the_bench.reference);
     rig_close(&the_bench.tested);
     return 0;
-}
-
-static void bind_both(bench *self, uint32_t slot, const sampler *settings, const uint16_t *seen) {
-    const backend *devices[] = {&self->reference.device, &self->tested.device};
-    for (size_t i = 0; i < COUNT_OF(devices); i++) {
-        plim_error error;
-        require(devices[i]->api->bind_sampler(devices[i]->state, slot, settings, seen, &error),
-                &error);
-    }
 }
 
 /* ---- Steps ---- */
@@ -152,14 +163,6 @@ static void run_and_compare(bench *self, float tolerance) {
     }
 }
 
-static const sampler greedy = {
-    .top_p = 1,
-    .typical_p = 1,
-    .repetition_penalty = 1,
-    .logprobs = true,
-    .top_logprobs = PLIM_TOP_LOGPROBS_MAX,
-};
-
 /* ---- The forward pass ---- */
 
 /* A layer rounds about 16 things to F16 that the reference keeps as F32 (7 matrices, 4 inputs, the
@@ -169,21 +172,11 @@ static float forward_tolerance(const rig_shape *shape) {
     return 8 * sqrtf((float)(16 * shape->layers + 4)) * 0x1p-11F * RIG_LOGIT_SPREAD;
 }
 
-static void test_forward_pass(void **state) {
-    /* Every kernel's range of rows, with and without prefill, each at a size short of its bucket.
-     */
-    static const step_shape steps[] = {
-        {1, {0}},    {0, {2}},       {2, {0}},   {1, {2}},  {7, {0}},  {3, {5, 3}},
-        {13, {0}},   {29, {0}},      {9, {41}},  {61, {0}}, {69, {0}}, {5, {97, 17}},
-        {0, {ROWS}}, {40, {131, 2}}, {1, {300}}, {4, {0}},
-    };
+static void check_steps(const rig_shape *shape, uint32_t rows, const step_shape *steps,
+                        size_t count) {
     bench *self = &the_bench;
-    const rig_shape *shape = *state;
-    open_bench(self, shape);
-    for (uint32_t slot = 0; slot < SLOTS; slot++) {
-        bind_both(self, slot, &greedy, NULL);
-    }
-    for (const step_shape *each = steps; each < steps + COUNT_OF(steps); each++) {
+    open_bench(self, shape, rows);
+    for (const step_shape *each = steps; each < steps + count; each++) {
         begin_step(self);
         for (uint32_t slot = 0; slot < each->singles; slot++) {
             add_span(self, slot, 1, false);
@@ -202,6 +195,33 @@ static void test_forward_pass(void **state) {
         run_and_compare(self, forward_tolerance(shape));
     }
     print_message("worst error %.4f of %.4f\n", self->worst_error, forward_tolerance(shape));
+}
+
+/* Every kernel's range of rows, with and without prefill, mostly at sizes short of a bucket. */
+static void test_forward_pass(void **state) {
+    static const step_shape steps[] = {
+        {1, {0}},    {0, {2}},       {2, {0}},   {1, {2}},  {7, {0}},  {3, {5, 3}},
+        {13, {0}},   {29, {0}},      {9, {41}},  {61, {0}}, {69, {0}}, {5, {97, 17}},
+        {0, {ROWS}}, {40, {131, 2}}, {1, {300}}, {4, {0}},
+    };
+    check_steps(*state, ROWS, steps, COUNT_OF(steps));
+}
+
+/* The tests named "without_blas" run only our own kernels, which suits the race checker. */
+TEST(test_forward_pass_without_blas) {
+    static const rig_shape shape = {"q4_k_m",
+                                    1,
+                                    256,
+                                    256,
+                                    4,
+                                    2,
+                                    64,
+                                    150,
+                                    .encoding_count = 3,
+                                    .encodings = {ENCODING_Q6_K, ENCODING_Q4_K, ENCODING_Q4_K}};
+    static const step_shape steps[] = {{1, {0}},  {13, {0}}, {2, {20, 3}}, {0, {64}},
+                                       {1, {63}}, {0, {64}}, {0, {61}}};
+    check_steps(&shape, 64, steps, COUNT_OF(steps));
 }
 
 /* Name, layers, width, hidden, heads, KV heads, head width, vocabulary. */
@@ -227,8 +247,6 @@ static rig_shape shapes[] = {
     {"mixed", 2, 256, 512, 4, 2, 128, 203, .has_biases = true, .encoding_count = 6,
      .encodings = {ENCODING_Q4_K, ENCODING_Q6_K, ENCODING_BF16, ENCODING_Q8_0, ENCODING_F32,
                    ENCODING_Q4_0}},
-    {"q4_k_m", 1, 256, 256, 4, 2, 64, 150, .encoding_count = 3,
-     .encodings = {ENCODING_Q6_K, ENCODING_Q4_K, ENCODING_Q4_K}},
     {"q8_0_wide", 1, 4384, 96, 2, 1, 64, 77, .encoding_count = 1, .encodings = {ENCODING_Q8_0}},
 };
 
@@ -261,7 +279,7 @@ static void bind_random_sampler(bench *self, uint32_t slot, uint16_t *seen, uint
 }
 
 /* The logits are equal and full of ties, so every token must be equal too. */
-TEST(test_sampling) {
+static void check_sampling(uint32_t rows, uint32_t rounds) {
     enum {
         VOCABULARY = 40009
     };
@@ -274,10 +292,10 @@ TEST(test_sampling) {
                                     .encodings = {ENCODING_F16}};
     static uint16_t seen[VOCABULARY];
     bench *self = &the_bench;
-    open_bench(self, &shape);
-    for (uint32_t round = 0; round < 24; round++) {
+    open_bench(self, &shape, rows);
+    for (uint32_t round = 0; round < rounds; round++) {
         begin_step(self);
-        for (uint32_t slot = 0; slot < SLOTS; slot++) {
+        for (uint32_t slot = 0; slot < rows; slot++) {
             if (round % 8 == 0) {
                 bind_random_sampler(self, slot, seen, VOCABULARY);
             }
@@ -286,6 +304,14 @@ TEST(test_sampling) {
         /* Only the order of one sum differs, and its error grows as the root of its length. */
         run_and_compare(self, 8 * sqrtf(VOCABULARY) * 0x1p-24F);
     }
+}
+
+TEST(test_sampling) {
+    check_sampling(SLOTS, 24);
+}
+
+TEST(test_sampling_without_blas) {
+    check_sampling(8, 1);
 }
 
 TEST(test_refuses_heads_that_are_too_wide) {
@@ -305,12 +331,14 @@ int main(int argument_count, char **arguments) {
         (void)printf("skipped: %s\n", error.message);
         return EXIT_SKIPPED;
     }
-    struct CMUnitTest tests[COUNT_OF(shapes) + 2] = {
+    struct CMUnitTest tests[NAMED_TESTS + COUNT_OF(shapes)] = {
+        cmocka_unit_test_teardown(test_forward_pass_without_blas, close_bench),
+        cmocka_unit_test_teardown(test_sampling_without_blas, close_bench),
         cmocka_unit_test_teardown(test_sampling, close_bench),
         cmocka_unit_test_teardown(test_refuses_heads_that_are_too_wide, close_bench),
     };
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
-        tests[i + 2] =
+        tests[NAMED_TESTS + i] =
             (struct CMUnitTest){shapes[i].name, test_forward_pass, NULL, close_bench, &shapes[i]};
     }
     return cmocka_run_group_tests(tests, NULL, NULL);

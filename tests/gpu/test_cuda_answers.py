@@ -4,6 +4,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from support import families, oracle, sampling
+from support.models import TinyModel
 from support.server import Server
 
 TEXTS = [
@@ -17,6 +18,23 @@ TEXTS = [
 @pytest.mark.parametrize("case", families.CASE_IDS)
 def test_family(case, tmp_path):
     families.check_case(case, tmp_path, "cuda")
+
+
+@pytest.mark.parametrize(
+    "types", [("F16",), ("Q6_K", "Q4_K", "Q4_K", "Q6_K", "Q4_K", "Q4_K", "Q4_K")], ids="-".join
+)
+def test_a_layer_as_wide_as_the_8b_model(types, tmp_path):
+    """Only at this size do kernels take several waves, and weights several tiles."""
+    sizes = {"hidden_size": 4096, "intermediate_size": 14336, "vocab_size": 34001}
+    heads = {"num_attention_heads": 32, "num_key_value_heads": 8}
+    model = TinyModel.make(types, num_hidden_layers=1, tie_word_embeddings=True, **sizes, **heads)
+    reference = oracle.load_reference(model.write_folder(tmp_path))
+    rounding = oracle.rounding_for(types, "cuda")
+    limits = ("--kv-tokens", 8192, "--max-requests", 128)
+    with Server(model.write_gguf(tmp_path / "m.gguf"), *limits, device="cuda") as server:
+        for lengths in ([300], [40, 20, 9]):
+            prompts = families.random_prompts(sizes["vocab_size"], lengths)
+            oracle.assert_matches(server, reference, prompts, rounding)
 
 
 def test_real_weights(cut_model):

@@ -1,4 +1,4 @@
-"""The kernels under compute-sanitizer, on shapes that between them reach every one."""
+"""The kernels under compute-sanitizer, at odd sizes and in every weight format."""
 
 import shutil
 import subprocess
@@ -12,18 +12,17 @@ RUNS = [
     ("memcheck", "f32_odd"),
     ("memcheck", "f16_large_group"),
     ("memcheck", "q6_k"),
-    ("memcheck", "q4_k_m"),
+    ("memcheck", "test_forward_pass_without_blas"),
     ("memcheck", "mixed"),
     ("memcheck", "test_sampling"),
     ("synccheck", "mixed"),
-    ("racecheck", "q4_k_m"),
+    ("racecheck", "test_forward_pass_without_blas"),
+    ("racecheck", "test_sampling_without_blas"),
 ]
 
 
 def sanitize(tool, shape):
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
-    # cuBLASLt's kernels are not ours to check.
-    command += ["--kernel-name-exclude", "kns=nvjet"]
     command += [BUILD / "test_cuda_backend", shape, "--instrumented"]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
