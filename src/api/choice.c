@@ -122,6 +122,9 @@ static void open_choice(choice *self, const reply_options *reply, piece *next) {
     self->prompt_tokens = progress.prompt_tokens;
     self->cursor = start_of(self, reply->echo ? SPAN_ALL : SPAN_OUTPUT);
     self->stage = reply->echo ? CHOICE_ECHO : CHOICE_OUTPUT;
+    if (progress.finish == PLIM_FINISH_ERROR && has_first_token) {
+        progress.finish = PLIM_FINISH_NONE; /* the stream gets its tokens, and then the error */
+    }
     next->kind = progress.finish == PLIM_FINISH_ERROR ? PIECE_FINISH : PIECE_CHOICE;
     next->finish = progress.finish;
     next->progress = progress;
