@@ -5,6 +5,11 @@
 
 _Static_assert(CHAIN_BLOCK_ITEMS % PAGE_TOKENS == 0, "a page's tokens must lie in one block");
 
+/* At this share of a batch, an H100's step is still large enough to lose no throughput. */
+enum {
+    SHARED_STEP_EIGHTHS = 3
+};
+
 static sequence *sequence_of(list *link) {
     return CONTAINER_OF(link, sequence, link);
 }
@@ -283,15 +288,29 @@ static void give_rows(sequence *item, uint32_t *rows_left) {
     *rows_left -= rows;
 }
 
+/* Whoever is decoding waits for the whole step, so prefills then take only part of a batch. They
+ * always get some of it, however many decode. */
+static uint32_t prefill_rows_beside_decoding(const scheduler *self, uint32_t rows_given) {
+    uint64_t share = divide_up((uint64_t)self->limits.batch_tokens * SHARED_STEP_EIGHTHS, 8);
+    return (uint32_t)MAX(size_subtract(share, rows_given), divide_up(share, 2));
+}
+
 /* Every running sequence that can advance gets a row. The rest go to prefills, oldest first. */
 static uint32_t advance_running(scheduler *self) {
     uint32_t rows_left = self->limits.batch_tokens;
+    bool is_anyone_decoding = false;
     for (list *link = self->running.next; link != &self->running; link = link->next) {
         sequence *item = sequence_of(link);
         if (can_advance(self, item) && ensure_pages(self, item)) {
             item->step_rows = 1;
             rows_left--;
+            is_anyone_decoding |= item->token_count > item->prompt_count &&
+                                  item->computed_count + 1 == item->token_count;
         }
+    }
+    if (is_anyone_decoding) {
+        uint32_t most = prefill_rows_beside_decoding(self, self->limits.batch_tokens - rows_left);
+        rows_left = MIN(rows_left, most);
     }
     for (list *link = self->running.next; link != &self->running; link = link->next) {
         if (sequence_of(link)->step_rows > 0) {

@@ -3,7 +3,7 @@
 #include "unit.h"
 
 static uint64_t cost_bytes(const plim_limits *limits) {
-    return 1000 * MIB + (uint64_t)limits->kv_tokens * 128 * KIB + limits->max_requests * 8 * MIB +
+    return 1000 * MIB + (uint64_t)limits->kv_tokens * 128 * KIB + 8 * MIB * limits->max_requests +
            (uint64_t)limits->batch_tokens * 64 * KIB;
 }
 

@@ -354,12 +354,37 @@ TEST(requests_that_outgrow_the_pool_of_scores_all_finish) {
     plan_release(&self.regions);
 }
 
+TEST(a_prefill_takes_a_whole_batch_only_while_nobody_decodes) {
+    static world self;
+    plim_limits limits = {.context = CONTEXT_MAX,
+                          .kv_tokens = KV_TOKENS_MAX,
+                          .max_requests = 2,
+                          .batch_tokens = 80,
+                          .queue_tokens = KV_TOKENS_MAX};
+    begin_with(&self, &limits);
+    sequence request = {.prompt_count = 100,
+                        .final_count = 200,
+                        .scored_from = SCORE_NOTHING,
+                        .allowed_count = UINT32_MAX};
+    const uint32_t expected_rows[] = {80, 20, 30, 30};
+    for (uint32_t i = 0; i < COUNT_OF(expected_rows); i++) {
+        if (i % 2 == 0) {
+            open_client(&self, &self.clients[i / 2], request, 0);
+        }
+        assert_true(run_step(&self, false));
+        assert_int_equal(self.scheduler.step.row_count, expected_rows[i]);
+    }
+    drain(&self);
+    plan_release(&self.regions);
+}
+
 int main(int argument_count, char **arguments) {
     uint64_t seeds = argument_count > 1 ? strtoull(arguments[1], NULL, 10) : 300;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(every_request_gets_the_tokens_it_would_get_alone, &seeds),
         cmocka_unit_test_prestate(the_advertised_capacity_runs_together_without_a_pause, &seeds),
         cmocka_unit_test(requests_that_outgrow_the_pool_of_scores_all_finish),
+        cmocka_unit_test(a_prefill_takes_a_whole_batch_only_while_nobody_decodes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
