@@ -128,6 +128,9 @@ typedef struct plim_plan_options {
      * does for its connections. Called many times while fitting. */
     uint64_t (*reserve)(void *user, const plim_limits *limits);
     void *user;
+    /* Added to a GPU's runtime allowances, on the card and on the host, for a driver or a profiler
+     * that needs more than they assume. */
+    uint64_t runtime_extra_bytes;
 } plim_plan_options;
 
 /* Reads no weights and commits nothing. May be repeated until plim_start. On PLIM_ERROR_MEMORY

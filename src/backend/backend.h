@@ -24,6 +24,7 @@ typedef struct backend_setup {
     program *program;
     workers *team; /* running from `open` on; the thread that calls `run` is its worker 0 */
     uint32_t threads;
+    uint64_t runtime_extra_bytes; /* for each allowance that the back end names */
 } backend_setup;
 
 typedef struct backend_device {

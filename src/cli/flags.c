@@ -72,6 +72,8 @@ const flag flags[] = {
              "free memory and the cgroup's limit)"},
     {"gpu-memory", "SIZE", &value_size, AT(plan.device_budget_bytes), PLANNING,
      .help = "The budget for GPU memory, the context included (what is free, less a reserve)"},
+    {"runtime-extra", "SIZE", &value_size, AT(plan.runtime_extra_bytes), PLANNING,
+     .help = "More room for a GPU's driver, or a profiler, on the card and on the host (none)"},
 
     {"context", "N", &value_limit, AT(limits.context), PLANNING,
      .help = "Tokens in one request, prompt and output together; 32k means 32,768",

@@ -193,7 +193,11 @@ static bool plan_on(planner *self, const char *device_name, plim_error *error) {
     backend_detach(&engine->backend);
     memset(engine->budgets, 0, sizeof engine->budgets);
     backend_setup setup = {
-        .program = &engine->model.program, .team = engine->team, .threads = engine->threads};
+        .program = &engine->model.program,
+        .team = engine->team,
+        .threads = engine->threads,
+        .runtime_extra_bytes = self->options->runtime_extra_bytes,
+    };
     if (!backend_attach(&engine->backend, device_name, &setup, error)) {
         return false;
     }

@@ -29,6 +29,7 @@ def assert_sealed(model, flags, load):
         card, used = card_of(server), used_on_card()
         resident = status_bytes(server, "VmRSS")
         print(f"GPU runtime {(card['measured_bytes'] - card['owned_bytes']) // MIB} MiB")
+        print(f"host slack {(server.get('/memory')['host_bytes'] - resident) // MIB} MiB")
         assert 0 <= card["planned_bytes"] - card["measured_bytes"] <= 256 * MIB
         assert used - idle <= card["planned_bytes"]
 
@@ -74,6 +75,14 @@ def test_auto_plans_on_the_gpu_within_a_budget(tiny_model):
     card = plan["devices"][1]
     on_card = [region["bytes"] for region in plan["regions"] if region["device"] == "cuda:0"]
     assert card["planned_bytes"] == sum(on_card) <= 1024 * MIB
+
+
+def test_the_allowances_can_be_raised(tiny_model):
+    def allowances(*flags):
+        plan = json.loads(plimsoll("plan", tiny_model, "--json", *flags).stdout)
+        return [device["runtime_bytes"] for device in plan["devices"]]
+
+    assert allowances("--runtime-extra", "300M") == [usual + 300 * MIB for usual in allowances()]
 
 
 @pytest.mark.parametrize(

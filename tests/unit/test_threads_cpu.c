@@ -112,7 +112,8 @@ static rig *open_rig(uint32_t threads, uint32_t window) {
     describe(self, window);
     plim_error error;
     backend_device device;
-    backend_setup setup = {"", &self->model.program, &self->team, threads};
+    backend_setup setup = {
+        .variant = "", .program = &self->model.program, .team = &self->team, .threads = threads};
     assert_true(cpu_backend.probe(&self->device, &setup, &device, &error));
     step_limits limits = {ROWS_MAX, 16, SEQUENCES, 8 * LENGTH, SEQUENCES * SEQUENCE_PAGES};
     cpu_backend.plan(&self->device, &limits, &self->regions);

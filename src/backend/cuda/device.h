@@ -60,6 +60,7 @@ typedef struct cuda_device {
     uint32_t pinned_count;
 
     uint64_t owned_bytes;
+    uint64_t extra_allowance_bytes;
     uint64_t device_allowance_bytes;
     uint64_t host_allowance_bytes;
     uint64_t resident_after_probe_bytes; /* what the driver added to the resident set */

@@ -19,7 +19,7 @@
 #define CONTEXT_DEVICE_BYTES (360 * MIB)
 #define CONTEXT_HOST_BYTES (480 * MIB)
 #define OPERATION_DEVICE_BYTES (10 * KIB)
-#define OPERATION_HOST_BYTES (48 * KIB)
+#define OPERATION_HOST_BYTES (32 * KIB)
 
 enum {
     PIECE_TARGET_MAX = 64
@@ -99,6 +99,9 @@ static void plan_allowances(cuda_device *self, plan *regions) {
                                    self->driver.resident_threads * THREAD_STACK_BYTES +
                                    operations * OPERATION_DEVICE_BYTES;
     self->host_allowance_bytes = CONTEXT_HOST_BYTES + operations * OPERATION_HOST_BYTES;
+    self->device_allowance_bytes =
+        size_add(self->device_allowance_bytes, self->extra_allowance_bytes);
+    self->host_allowance_bytes = size_add(self->host_allowance_bytes, self->extra_allowance_bytes);
     plan_account(regions, "runtime.cuda_context", PLAN_ACCELERATOR, PLIM_MEMORY_RUNTIME,
                  self->device_allowance_bytes);
     plan_account(regions, "runtime.cuda_libraries", PLAN_HOST, PLIM_MEMORY_RUNTIME,
@@ -187,7 +190,8 @@ static bool check_allowance(const char *where, uint64_t measured_bytes, uint64_t
                             plim_error *error) {
     return measured_bytes <= allowance_bytes ||
            error_set(error, PLIM_ERROR_MEMORY,
-                     "CUDA's own memory on the %s came to %lu MiB, and the plan allows it %lu MiB",
+                     "CUDA's own memory on the %s came to %lu MiB, and the plan allows it %lu MiB; "
+                     "allow the difference with --runtime-extra",
                      where, (unsigned long)divide_up(measured_bytes, MIB),
                      (unsigned long)(allowance_bytes / MIB));
 }
