@@ -133,7 +133,7 @@ typedef struct plim_limits {
 
 #define PLIM_QUEUE_NONE UINT32_MAX
 #define PLIM_LAYERS_NONE UINT32_MAX
-#define PLIM_STREAM_MEASURED UINT32_MAX
+#define PLIM_STREAM_NONE UINT32_MAX
 
 enum {
     PLIM_GPUS_MAX = 8 /* for one model */
@@ -177,7 +177,7 @@ typedef struct plim_plan_options {
      * first cards, or CPU devices. "auto" goes on without shards if the cards cannot take them. */
     uint32_t shards;
     /* In steps of at least so many tokens, a CUDA card multiplies the matrices that were left on
-     * the CPU. 0 is never, and PLIM_STREAM_MEASURED is wherever the warm-up finds that faster. */
+     * the CPU. 0 is wherever the warm-up finds that faster, and PLIM_STREAM_NONE is never. */
     uint32_t stream_weights;
 } plim_plan_options;
 

@@ -25,7 +25,7 @@ from plimsoll import _errors
 NATIVE = Path(__file__).resolve().parent / "_native"
 PROGRAM = NATIVE / "plimsoll"
 
-QUEUE_NONE = LAYERS_NONE = STREAM_MEASURED = 2**32 - 1
+QUEUE_NONE = LAYERS_NONE = STREAM_NONE = 2**32 - 1
 GPUS_MAX = 8
 TOP_LOGPROBS_MAX = 20
 PROMPT_TEXT, PROMPT_TOKENS, PROMPT_CHAT = range(3)

@@ -24,7 +24,7 @@ class ModelOptions(TypedDict, total=False):
     runtime_extra_bytes: int
     gpu_layers: int
     cpu_expert_layers: int
-    stream_weights: int | Literal["auto"]
+    stream_weights: int | Literal["auto", "off"]
     tensor_split: Sequence[float]
     shards: int
     context: int
@@ -137,8 +137,8 @@ def for_plan(options: Mapping[str, Any]) -> _c.PlanOptions:
     _fill(limits[0], options)
     if options.get("max_queue") == 0:
         limits[0].max_queue = _c.QUEUE_NONE
-    if options.get("stream_weights") == "auto":
-        options = {**options, "stream_weights": _c.STREAM_MEASURED}
+    if (word := options.get("stream_weights")) in ("auto", "off"):
+        options = {**options, "stream_weights": _c.STREAM_NONE if word == "off" else 0}
     struct = _c.PlanOptions(limits=limits)
     _fill(struct, {name: value for name, value in options.items() if name != "tensor_split"})
     if options.get("gpu_layers") == 0:

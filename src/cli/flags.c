@@ -113,8 +113,8 @@ const flag flags[] = {
     {"cpu-expert-layers", "N", &value_count, AT(plan.cpu_expert_layers), PLANNING,
      .help = "Run the experts of the first N layers on the CPU; also --n-cpu-moe"},
     {"stream-weights", "N", &value_streaming, AT(plan.stream_weights), PLANNING,
-     .help = "Have the GPU multiply the CPU's weights in steps of N tokens or more; auto measures "
-             "N (off)"},
+     .help = "Have the GPU multiply the CPU's weights in steps of N tokens or more; or off "
+             "(auto: where that is faster)"},
     {"tensor-split", "LIST", &value_split, AT(plan.tensor_split), PLANNING,
      .help = "Each listed device's share of the layers, as in 3,1 (fitted to their budgets)"},
     {"num-shard", "N", &value_limit, AT(plan.shards), PLANNING,

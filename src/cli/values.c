@@ -151,9 +151,9 @@ static bool parse_layers(const char *text, void *value) {
 }
 
 static bool parse_streaming(const char *text, void *value) {
-    bool is_measured = strcmp(text, "auto") == 0;
-    *(uint32_t *)value = is_measured ? PLIM_STREAM_MEASURED : 0;
-    return is_measured || strcmp(text, "off") == 0 || parse_limit(text, value);
+    bool is_off = strcmp(text, "off") == 0;
+    *(uint32_t *)value = is_off ? PLIM_STREAM_NONE : 0;
+    return is_off || strcmp(text, "auto") == 0 || parse_limit(text, value);
 }
 
 /* Reads "12" or "1.5" from the front. Returns the unit that follows, or NULL. */

@@ -38,7 +38,7 @@ extern const value_kind value_seed;       /* uint64_t */
 extern const value_kind value_real;       /* float */
 extern const value_kind value_share;      /* float, above 0 and at most 1 */
 extern const value_kind value_layers;     /* uint32_t; 0 becomes PLIM_LAYERS_NONE */
-extern const value_kind value_streaming;  /* uint32_t; auto becomes PLIM_STREAM_MEASURED */
+extern const value_kind value_streaming;  /* uint32_t; off becomes PLIM_STREAM_NONE */
 extern const value_kind value_split;      /* float[PLIM_GPUS_MAX] */
 extern const value_kind value_size;       /* uint64_t bytes */
 extern const value_kind value_host_size;  /* uint64_t bytes; may be typed as a percentage */

@@ -18,6 +18,7 @@ from support.workload import FLAGS, TOOL_FLAGS, run_workload
 
 GIB = 1024 * MIB
 LIMITS = ("--context", 256, "--max-requests", 3, "--batch-tokens", 40, "--threads", 1)
+LIMITS += ("--stream-weights", "off")  # which would change the last bits
 
 
 @pytest.fixture

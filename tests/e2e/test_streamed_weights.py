@@ -55,9 +55,9 @@ def streams(model, *flags, device="cuda"):
 
 def test_the_plan_has_room_only_where_it_can_happen(tiny_model):
     wanted = ("--stream-weights", "auto")
+    assert streams(tiny_model, "-ngl", 1)
     assert streams(tiny_model, *wanted, "-ngl", 1)
     assert streams(tiny_model, *wanted, device="cpu,cuda")
-    assert not streams(tiny_model, "-ngl", 1)
     assert not streams(tiny_model, "--stream-weights", "off", "-ngl", 1)
     assert not streams(tiny_model, *wanted)
     assert not streams(tiny_model, *wanted, "-ngl", 1, "--deterministic")

@@ -84,8 +84,7 @@ static void settle(cpu_device *self, operation_kind kind, uint32_t *least_rows) 
     trial run = {self, find_largest(self, kind), least_rows, own->rows_most};
     if (run.op != NULL) {
         (void)time_ns(&run, true);
-        *least_rows =
-            own->wanted_rows == PLIM_STREAM_MEASURED ? measure_least_rows(&run) : own->wanted_rows;
+        *least_rows = own->wanted_rows == 0 ? measure_least_rows(&run) : own->wanted_rows;
     }
 }
 

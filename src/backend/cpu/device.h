@@ -11,8 +11,8 @@
 /* See cpu/streaming.h. */
 typedef struct cpu_streaming {
     backend_streaming *shared; /* NULL outside a group */
-    uint32_t wanted_rows;
-    uint32_t rows_most; /* of a step, or 0 if nothing can stream */
+    uint32_t wanted_rows;      /* 0 has the warm-up measure it */
+    uint32_t rows_most;        /* of a step, or 0 if nothing can stream */
     /* From the warm-up on, steps of so many rows stream their matmuls, and their experts. 0 is
      * never. */
     uint32_t least_rows;

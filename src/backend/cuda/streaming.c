@@ -61,8 +61,10 @@ bool cuda_open_streaming(cuda_device *self, plim_error *error) {
     for (uint32_t count = 0; count <= self->limits.rows; count++) {
         memcpy(&host->products[count], &count, sizeof count);
     }
-    return cuda_pin(self, *host->weights, host->weights_bytes, error) &&
-           cuda_pin(self, host->inputs, sizeof(uint16_t) * host->input_values, error) &&
+    if (!cuda_pin(self, *host->weights, host->weights_bytes, error)) {
+        return error_wrap(error, "the CPU's weights cannot stream, so try --stream-weights off");
+    }
+    return cuda_pin(self, host->inputs, sizeof(uint16_t) * host->input_values, error) &&
            cuda_share(self, host->products, sizeof(float) * host->product_values,
                       &self->streaming.products, error) &&
            upload(self, self->streaming.counts, host->products,

@@ -144,9 +144,9 @@ static void settle_encodings(backend_group *self) {
  * since the card plans for what it asks. */
 static backend_streaming choose_streaming(const backend_group *self) {
     const member_device *host = self->members;
-    bool may_stream = self->setup.stream_rows != 0 && !self->setup.is_deterministic &&
-                      self->sharded.count == 0 && host->device.plan_device == PLAN_HOST &&
-                      group_uses(self, 0);
+    bool may_stream = self->setup.stream_rows != PLIM_STREAM_NONE &&
+                      !self->setup.is_deterministic && self->sharded.count == 0 &&
+                      host->device.plan_device == PLAN_HOST && group_uses(self, 0);
     for (uint32_t i = 1; may_stream && i < self->member_count; i++) {
         const member_device *card = &self->members[i];
         if (group_uses(self, i) && card->api->streamer != NULL) {
