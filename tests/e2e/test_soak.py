@@ -20,6 +20,7 @@ from support.encoders import TinyEncoder
 from support.meddler import meddling
 from support.process import MIB, status_bytes
 from support.server import BUILD, ROOT, Server, plimsoll, wait_until
+from support.soaking import read_report, soak
 from support.workload import TOOL_FLAGS
 
 LIMITS = ("--context", 256, "--max-requests", 4, "--max-queue", 16)
@@ -27,21 +28,6 @@ FLAGS = (*LIMITS, "--kv-tokens", 256, "--threads", 1, *TOOL_FLAGS)
 ON_CPU = ("--device", "cpu", *FLAGS)
 SHORT = ("--requests", 300)
 ENDLESS = ("--duration", "4m")
-
-
-def read_report(status, text):
-    report = json.loads(text)
-    report["failures"] = {each["fault"]: each["first"] for each in report["failures"]}
-    report["kinds"] = {each["name"]: each for each in report["kinds"]}
-    expected = (1, "fail") if report["failures"] else (0, "pass")
-    assert (status, report["verdict"]) == expected
-    return report
-
-
-def soak(*arguments, **variables):
-    result = plimsoll("soak", "--json", *arguments, env=os.environ | variables)
-    assert result.stdout, result.stderr
-    return read_report(result.returncode, result.stdout)
 
 
 @pytest.fixture(scope="module")
@@ -169,6 +155,17 @@ def test_a_card(tiny_model, tmp_path, monkeypatch, flags, comparison):
     assert report["failures"] == {} and report["comparison"] == comparison
     assert gpu["planned_bytes"] >= gpu["start_bytes"] == gpu["final_bytes"] > 0
     assert gpu["source"] == "server" and report["series"][-1]["gpu_bytes"] == gpu["final_bytes"]
+
+
+def test_with_a_card_the_heap_is_resident_and_has_room_for_the_driver(
+    tiny_model, tmp_path, monkeypatch
+):
+    install_cards(tmp_path, monkeypatch, 1 << 30)
+    with Server(tiny_model, *FLAGS, device="cuda") as running:
+        maps = Path(f"/proc/{running.process.pid}/smaps").read_text()
+    parts = re.findall(r"\[heap\]\nSize: +(\d+).*?Rss: +(\d+)", maps, re.DOTALL)
+    assert all(size == resident for size, resident in parts)
+    assert 1024 <= sum(int(size) for size, _ in parts) < 2048
 
 
 @pytest.mark.parametrize(("step", "failures"), [(0, []), (4096, ["growth"])])

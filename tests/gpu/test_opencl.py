@@ -1,7 +1,6 @@
 """The OpenCL back end on NVIDIA's driver."""
 
 import re
-import subprocess
 
 import pytest
 
@@ -17,9 +16,11 @@ from support import (
     snapshots,
     windows,
 )
+from support.cards import assert_card_returns_to, used_on_card
 from support.models import TinyModel
 from support.process import MIB, status_bytes
 from support.server import Server, plimsoll
+from support.soaking import soak
 from support.workload import FLAGS, TOOL_FLAGS, run_workload
 
 
@@ -98,11 +99,6 @@ def test_a_reranker(tmp_path):
     embedding_checks.check_reranker("bert", tmp_path, "opencl")
 
 
-def used_on_card():
-    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    return MIB * sum(map(int, subprocess.check_output(query, text=True).split()))
-
-
 def test_the_allowances_are_measured(tiny_model):
     with Server(tiny_model, *FLAGS, device="opencl") as server:
         host, card = server.get("/memory")["devices"]
@@ -112,17 +108,19 @@ def test_the_allowances_are_measured(tiny_model):
         assert 0 < runtime <= device["runtime_bytes"]
 
 
-def test_the_plan_holds_with_a_cache_of_several_buffers(tiny_model):
+def test_the_plan_holds_with_a_cache_of_several_buffers(tmp_path):
+    sizes = {"num_hidden_layers": 8, "head_dim": 128, "num_key_value_heads": 4}  # 16 KiB a token
+    model = TinyModel.make(num_attention_heads=4, **sizes).write_folder(tmp_path)
     idle = used_on_card()
-    with Server(tiny_model, *FLAGS[:2], "--gpu-memory", "40G", device="opencl") as server:
+    with Server(model, *FLAGS[:2], "--kv-tokens", 2**21, device="opencl") as server:
         card = server.get("/memory")["devices"][1]
         assert (
             30 * 1024 * MIB < card["owned_bytes"] <= used_on_card() - idle <= card["planned_bytes"]
         )
         prompts = families.random_prompts(275)
         rounding = oracle.rounding_for(["F32"], "opencl")
-        oracle.assert_matches(server, oracle.load_reference(tiny_model), prompts, rounding)
-    assert used_on_card() == idle
+        oracle.assert_matches(server, oracle.load_reference(model), prompts, rounding)
+    assert_card_returns_to(idle)
 
 
 def test_the_seal_holds_under_overload(tiny_model):
@@ -132,3 +130,8 @@ def test_the_seal_holds_under_overload(tiny_model):
         print(f"host growth {(status_bytes(server, 'VmRSS') - resident) // 1024} KiB")
         assert used_on_card() == used
         assert status_bytes(server, "VmHWM") <= planned
+
+
+def test_the_soak_passes(tiny_model):
+    report = soak(tiny_model, *FLAGS, *TOOL_FLAGS, "--device", "opencl", "--requests", 1500)
+    assert report["failures"] == {}

@@ -6,6 +6,12 @@
 #include "cli/lineup.h"
 #include "cli/model.h"
 #include "cli/report.h"
+#include "os/heap.h"
+
+/* A device that shares the host's memory takes the host's place in the plan. */
+static bool uses_a_driver(const server_report *report) {
+    return report->device_count > 1 || strcmp(report->devices[0].name, "host") != 0;
+}
 
 static bool serve(options *settings, server_listener *listener, plim_engine *engine,
                   plim_error *error) {
@@ -14,10 +20,17 @@ static bool serve(options *settings, server_listener *listener, plim_engine *eng
         return false;
     }
     report_print_summary(&report);
-    return model_start(engine, error) && server_run(&settings->server, listener, engine, error);
+    if (!model_start(engine, error)) {
+        return false;
+    }
+    if (uses_a_driver(&report)) {
+        os_heap_force();
+    }
+    return server_run(&settings->server, listener, engine, error);
 }
 
 static bool serve_one(options *settings, server_listener *listener, plim_error *error) {
+    os_heap_unify();
     model_choose_name(settings);
     plim_engine *engine = model_open(settings, HUB_NEED_WEIGHTS, error);
     bool served = engine != NULL && serve(settings, listener, engine, error);

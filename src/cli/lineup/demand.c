@@ -4,11 +4,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
-#include <malloc.h>
 #include <sys/stat.h>
 
 #include "base/math.h"
 #include "cli/lineup.h"
+#include "os/heap.h"
 
 /* Never 0. */
 static uint64_t stamp_of(const struct stat *status) {
@@ -107,7 +107,7 @@ void demand_unload(const catalogue_model *model, plim_engine *engine) {
     (void)model;
     plim_close(engine);
     /* Libraries' small blocks would otherwise stay resident in the C library's heap. */
-    (void)malloc_trim(0);
+    os_heap_trim();
 }
 
 /* Other models may have drained since the first check. Once its files are open, the engine watches

@@ -1,13 +1,13 @@
 /* A plan for each of several models. Each is first planned as if it were alone, which gives the
  * budgets and the most that it wants, and then with a short context, which gives the least that it
  * needs. shares.h says how much of the difference it gets. */
-#include <malloc.h>
 
 #include "api/models/shares.h"
 #include "base/math.h"
 #include "cli/lineup.h"
 #include "cli/model.h"
 #include "cli/terminal.h"
+#include "os/heap.h"
 
 static plim_engine *open_model(const catalogue_model *model, plim_error *error) {
     const lineup_entry *entry = model->source;
@@ -181,7 +181,7 @@ bool fitting_plan_all(lineup *self, plim_error *error) {
             model->fault = *error;
         }
     }
-    (void)malloc_trim(0);
+    os_heap_trim();
     for (uint32_t i = 0; i < models->count && models->count > 1; i++) {
         const catalogue_model *model = &models->models[i];
         if (!catalogue_can_serve(model)) {
