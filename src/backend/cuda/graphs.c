@@ -1,7 +1,6 @@
 /* The program as CUDA graphs. A graph's launches have fixed sizes, so row counts are rounded up to
  * a bucket, and each bucket's graphs are captured at start. */
 #include "backend/cuda/device.h"
-#include "base/assert.h"
 #include "base/math.h"
 
 /* A step this short would notice the launches that prefill needs, even with nothing to do. */
@@ -47,9 +46,10 @@ uint64_t cuda_plan_buckets(cuda_device *self) {
     uint64_t operations = 0;
     self->bucket_count = 0;
     for (uint32_t rows = 1, covered = 0; covered < self->limits.rows; rows = rows_after(rows)) {
-        ASSERT(self->bucket_count < BUCKETS_MAX);
         bucket *each = &self->buckets[self->bucket_count++];
-        covered = MIN(rows, self->limits.rows);
+        /* Only an encoder's context can be so long that the last bucket has to take the rest. */
+        bool is_last = self->bucket_count == BUCKETS_MAX;
+        covered = is_last ? self->limits.rows : MIN(rows, self->limits.rows);
         *each = (bucket){.rows = covered};
         operations += needs_tiles(self, each) ? body : 0;
         operations += needs_singles_only(self, each) ? body : 0;
