@@ -205,6 +205,17 @@ DEVICE_INLINE number warp_sum(number value) {
     return value;
 }
 
+/* The sum of the values of the lanes up to this one. */
+template <typename number>
+DEVICE_INLINE number warp_running_sum(number value) {
+    uint32_t lane = threadIdx.x % WARP_LANES;
+    for (uint32_t distance = 1; distance < WARP_LANES; distance *= 2) {
+        number earlier = __shfl_up_sync(ALL_LANES, value, distance);
+        value += lane >= distance ? earlier : 0;
+    }
+    return value;
+}
+
 DEVICE_INLINE float warp_max(float value) {
     for (int distance = WARP_LANES / 2; distance > 0; distance /= 2) {
         value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, distance));

@@ -68,11 +68,7 @@ __global__ void __launch_bounds__(THREADS) route(const __grid_constant__ cuda_ro
 DEVICE_INLINE uint32_t sum_before(uint32_t value) {
     __shared__ uint32_t of_warps[WARPS];
     uint32_t lane = threadIdx.x % WARP_LANES;
-    uint32_t sum = value;
-    for (int distance = 1; distance < WARP_LANES; distance *= 2) {
-        uint32_t earlier = __shfl_up_sync(ALL_LANES, sum, distance);
-        sum += lane >= distance ? earlier : 0;
-    }
+    uint32_t sum = warp_running_sum(value);
     __syncthreads();
     if (lane == WARP_LANES - 1) {
         of_warps[threadIdx.x / WARP_LANES] = sum;

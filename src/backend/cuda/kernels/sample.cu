@@ -114,16 +114,12 @@ DEVICE_INLINE void add_mass(uint2 *bin, uint64_t mass) {
     }
 }
 
-/* The sum of the values of the threads before this one. */
+/* The sum of the values of the threads before this one. Two calls need a barrier between them. */
 DEVICE_INLINE uint64_t sum_before(uint64_t own) {
     __shared__ uint64_t of_warps[THREADS / WARP_LANES];
     uint32_t lane = threadIdx.x % WARP_LANES;
     uint32_t warp = threadIdx.x / WARP_LANES;
-    uint64_t sum = own;
-    for (uint32_t distance = 1; distance < WARP_LANES; distance *= 2) {
-        uint64_t other = __shfl_up_sync(ALL_LANES, sum, distance);
-        sum += lane >= distance ? other : 0;
-    }
+    uint64_t sum = warp_running_sum(own);
     if (lane == WARP_LANES - 1) {
         of_warps[warp] = sum;
     }
