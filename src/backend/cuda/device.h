@@ -33,8 +33,8 @@ typedef struct store_lane {
     cuda_queue queue;
 } store_lane;
 
-/* Each array but the groups has an entry or a row for each choice of an expert; see cuda_routing.
- */
+/* But for `groups` and `counts`, each array has an entry or a row for each choice of an expert; see
+ * cuda_routing. */
 typedef struct experts_scratch {
     uint32_t *places;
     float *shares;

@@ -1,5 +1,6 @@
-/* What the host's C code may launch. Each function puts one kernel on a queue, and a failure shows
- * in cudaGetLastError. Pointers are the device's, and a `uint16_t` is an F16.
+/* What the host's C code may launch. A function that launches puts its kernels on a queue, and a
+ * failure shows in cudaGetLastError. Pointers are the device's, and a `uint16_t` is an F16, except
+ * in the sampler's `seen`.
  *
  * Tensor cores multiply F16 by F16 and sum in F32. A matmul's input rows in that form are called
  * operands. Their buffers only ever hold finite values, and matrices are padded with zeros, so
@@ -188,7 +189,7 @@ typedef struct cuda_groups {
     row_group *list;
     uint32_t *count;
     uint32_t capacity;
-    uint32_t rows_max; /* in a group: 8, 16, 32 or MULTIPLY_ROWS_MAX */
+    uint32_t rows_max; /* in a group: 8, 16 or MULTIPLY_ROWS_MAX */
 } cuda_groups;
 
 typedef struct cuda_product {
@@ -215,8 +216,9 @@ typedef struct cuda_product {
 bool cuda_can_stream(const cuda_queue *queue, uint32_t rows, uint32_t columns, bool has_norm);
 void cuda_multiply_stream(cuda_queue *queue, const cuda_product *jobs, uint32_t count);
 
-/* These take operands. The first suits up to MULTIPLY_ROWS_MAX rows. A row's results are the same
- * from both, and in any batch. */
+/* These take operands. The first suits up to MULTIPLY_ROWS_MAX rows. The second takes any number,
+ * and calls the first where that is faster. A row's results are the same from both, and in any
+ * batch. */
 void cuda_multiply_batch(cuda_queue *queue, const cuda_product *job);
 void cuda_multiply_many(cuda_queue *queue, const cuda_product *job);
 

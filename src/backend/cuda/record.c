@@ -2,8 +2,7 @@
 #include "backend/cuda/device.h"
 #include "base/math.h"
 
-/* The tiles short of full that a step usually has: a few prompts' ends, or one for each sequence.
- */
+/* How many short tiles a step usually has: a few prompts' ends, or one for each sequence. */
 enum {
     FEW_SHORT_TILES = 4,
     MANY_SHORT_TILES = 64,

@@ -37,8 +37,8 @@ struct workspace {
     static constexpr int THREADS = WARPS * WARP_LANES;
 
     uint16_t queries[task_heads_max(WIDTH)][WIDTH + 8];
-    char newest[2][WIDTH *
-                   page::ITEM_BYTES]; /* the row's own key and value, as the cache holds them */
+    /* The row's own key and value, as the cache holds them. */
+    char newest[2][WIDTH * page::ITEM_BYTES];
     union {
         page pages[2]; /* by turns */
         float sums[WARP_QUERIES][page::VALUE_WIDTH + PARTIAL_EXTRA_FLOATS];

@@ -19,8 +19,7 @@ DEVICE_INLINE uint32_t value_channel(const cuda_delta &job, uint32_t head) {
     return 2 * key_distance(job) + head * job.value_width;
 }
 
-/* A head's S in a copy of the state, or NULL for STATE_NONE. After the last head's is the history.
- */
+/* A head's S in a copy of the state, or NULL for STATE_NONE. The history follows the last S. */
 DEVICE_INLINE float *state_of(const cuda_delta &job, uint32_t copy, uint32_t head) {
     return copy == STATE_NONE
                ? nullptr

@@ -237,7 +237,8 @@ __device__ void adjust(token_values logits, const sampler &settings, const uint1
     }
 }
 
-/* A thread reads back only the entries of `adjusted` that it wrote, so passes need no barrier. */
+/* Once the biases are in, each entry of `adjusted` stays with one thread, so passes need no
+ * barrier. */
 __device__ plim_token choose(token_values logits, const sampler &settings, const uint16_t *seen,
                              const uint32_t *mask, uint32_t position, float *adjusted) {
     if (settings.is_masked || settings.bias_count > 0 || sampler_has_penalties(&settings)) {

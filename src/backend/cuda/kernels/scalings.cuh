@@ -4,8 +4,8 @@
  *     pack        writes a row's numbers, from its block `first` on
  *     read        takes a lane's part
  *     at          the scale and the offset of this lane's columns of a group
- *     scale_sums  for plain nibbles: a row's dot product over groups 2 `pair` and 2 `pair` + 1,
- * from each group's sum of code x input and its sum of inputs */
+ *     scale_sums  for plain nibbles only: a row's dot product over groups 2 `pair` and
+ *                 2 `pair` + 1, from each group's sum of code x input and its sum of inputs */
 #ifndef BACKEND_CUDA_KERNELS_SCALINGS_CUH
 #define BACKEND_CUDA_KERNELS_SCALINGS_CUH
 
