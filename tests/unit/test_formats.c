@@ -1,5 +1,5 @@
 /* What holds for every encoding: its size in memory, and the spread of its random weights. */
-#include "backend/cpu/device.h"
+#include "backend/cpu/matrix.h"
 #include "random_weights.h"
 
 TEST(matrices_take_at_most_15_percent_more_than_their_blocks) {

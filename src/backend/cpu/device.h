@@ -111,31 +111,6 @@ uint64_t cpu_sample_scratch_bytes(const operation *op);
 void cpu_write_masks(const cpu_device *self, const step *work);
 void cpu_sample(const cpu_pass *pass, const operation *op);
 
-/* matrix.c */
-typedef struct packed_matrix {
-    const weight *weight;
-    const matrix_kernel *kernel;
-    uint32_t panel_count; /* in a tile */
-    size_t panel_bytes;   /* of all but the last */
-    size_t tile_bytes;
-} packed_matrix;
-
-packed_matrix cpu_matrix(const cpu_device *self, const weight *matrix);
-uint64_t cpu_matrix_bytes(const void *device, const weight *matrix);
-void cpu_store_rows(const cpu_device *self, const backend_chunk *chunk);
-void cpu_load_row(const cpu_device *self, const weight *matrix, uint32_t row, float *values);
-
-static inline char *cpu_panel(const cpu_device *self, const packed_matrix *matrix, size_t tile,
-                              size_t panel) {
-    char *tiles = cpu_resolve(self, matrix->weight->address);
-    return tiles + tile * matrix->tile_bytes + panel * matrix->panel_bytes;
-}
-
-static inline panel_shape cpu_panel_shape(const weight *matrix, uint32_t panel) {
-    uint32_t columns_left = matrix->columns - panel * PANEL_COLUMNS;
-    return (panel_shape){matrix->encoding, MIN(PANEL_COLUMNS, columns_left)};
-}
-
 /* matmul.c */
 uint64_t cpu_matmul_input_bytes(const cpu_device *self, const operation *op, uint32_t rows);
 uint64_t cpu_matmul_scratch_bytes(const cpu_device *self, const operation *op);

@@ -1,4 +1,3 @@
-/* A whole matrix in the layout that its kernel wants: its size, and moving rows in and out. */
 #include "backend/cpu/matrix.h"
 
 #include <stdalign.h>

@@ -1,7 +1,7 @@
 /* The operations that take one row at a time. */
 #include <math.h>
 
-#include "backend/cpu/device.h"
+#include "backend/cpu/matrix.h"
 
 enum {
     GATE_COLUMNS = 16 * TILE_ROWS /* that go through the nonlinearity at once */
