@@ -6,6 +6,7 @@
 #include <assert.h>
 
 #include "backend/cpu/x86/avx2_stretch.h"
+#include "backend/cpu/x86/sets.h"
 
 enum {
     INPUTS_MAX = 4, /* in a pass; with more, the sums no longer stay in registers */

@@ -5,7 +5,6 @@
 #include <immintrin.h>
 
 #include "backend/cpu/vector/inlining.h"
-#include "backend/cpu/x86/avx2.h"
 
 enum {
     LANES = 8,

@@ -14,6 +14,7 @@ extern const cpu_kernels avx512_kernels;
 extern const cpu_kernels avx512_bf16_kernels;
 extern const cpu_kernels amx_kernels;
 
+const matrix_kernel *avx2_kernel_for_codes(encoding kind);
 extern const matrix_kernel avx512_codes;
 extern const matrix_kernel avx512_bf16;
 extern const matrix_kernel amx_codes;
