@@ -17,6 +17,9 @@ enum {
     STREAMS = 4,
 };
 
+/* Rounding an input to codes raises magnitudes to this, so that a scale always has an inverse. */
+#define MAGNITUDE_LEAST 0x1p-80F
+
 /* A stretch is the part of an input row that meets one panel, in the form that the kernel wants. */
 typedef struct matrix_kernel {
     const panel_packing *packing;
@@ -107,6 +110,8 @@ typedef struct delta_task {
 /* NONLINEARITY_GELU_TANH is x * sigmoid(SLOPE * (x + CUBIC * x^3)). */
 #define GELU_TANH_SLOPE 1.5957691216F
 #define GELU_TANH_CUBIC 0.044715F
+/* NONLINEARITY_GELU_QUICK is x * sigmoid(SLOPE * x). */
+#define GELU_QUICK_SLOPE 1.702F
 
 typedef struct cpu_kernels {
     const char *name;

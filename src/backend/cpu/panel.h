@@ -6,6 +6,7 @@
 #include "backend/panels.h"
 
 enum {
+    PANEL_GROUPS_MAX = 2 * PANEL_BLOCKS, /* of columns that share a scale */
     EXPANDED_PANEL_BYTES =
         FACTORS_BYTES + PANEL_BLOCKS * (FACTORS_BYTES + BLOCK_QUADS * LINE_BYTES),
 };

@@ -132,7 +132,7 @@ static float apply(nonlinearity f, float x) {
     case NONLINEARITY_SIGMOID:
         return 1 / (1 + expf(-x));
     case NONLINEARITY_GELU_QUICK:
-        return x / (1 + expf(-1.702F * x));
+        return x / (1 + expf(-GELU_QUICK_SLOPE * x));
     case NONLINEARITY_TANH:
         return tanhf(x);
     default:

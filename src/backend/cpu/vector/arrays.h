@@ -62,7 +62,7 @@ static inline void activate(nonlinearity f, float *values, const float *factors,
         if (f == NONLINEARITY_SILU) {
             x = times_sigmoid(x, x);
         } else if (f == NONLINEARITY_GELU_QUICK) {
-            x = times_sigmoid(x, x * 1.702F);
+            x = times_sigmoid(x, x * GELU_QUICK_SLOPE);
         } else {
             x = f == NONLINEARITY_GELU ? gelu(x) : gelu_tanh(x);
         }

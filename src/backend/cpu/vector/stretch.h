@@ -8,13 +8,10 @@
 #include "backend/cpu/vector/vector.h"
 #include "base/half.h"
 
-/* Magnitudes are raised to this, so that a scale always has an inverse. */
-#define MAGNITUDE_LEAST 0x1p-80F
 /* Adding this rounds to an integer, and leaves it in the low bits. */
 #define ROUNDER 0x1.8p23F
 
 enum {
-    PANEL_GROUPS_MAX = 2 * PANEL_BLOCKS,
     HALF_BLOCK_VECTORS = BLOCK_COLUMNS / 2 / LANES,
 };
 

@@ -12,7 +12,6 @@ enum {
     INPUTS_MAX = 4, /* in a pass; with more, the sums no longer stay in registers */
     /* A term is one lane of an input against a line of weights: four bytes, or two words. */
     PANEL_TERMS_MAX = PANEL_COLUMNS / 2,
-    PANEL_GROUPS_MAX = 2 * PANEL_BLOCKS,
 };
 
 static_assert((int)STREAMS <= (int)INPUTS_MAX, "a stream takes the registers of an input");

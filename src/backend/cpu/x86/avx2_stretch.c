@@ -3,9 +3,6 @@
 
 #include "base/half.h"
 
-/* Magnitudes are raised to this, so that a scale always has an inverse. */
-#define MAGNITUDE_LEAST 0x1p-80F
-
 /* Magnitudes are compared as integers, among which NaN is the highest. So it reaches the scale, and
  * from there the products. */
 static __m256i largest_by_lane(const float *values, size_t count) {

@@ -4,6 +4,7 @@
 
 #include <stdalign.h>
 
+#include "backend/cpu/kernels.h"
 #include "backend/cpu/x86/avx2_vector.h"
 
 /* For levels of 8 bits: scale * code. Two such weights times two bytes would overflow the byte
@@ -23,9 +24,9 @@ typedef struct byte_stretch {
     float scale;
     /* For each group, -centre * the sum of the codes at places 0 and 1, and at 2 and 3, of its
      * quads. A sum that starts from these may wrap on the way, but ends within 16 bits. */
-    int16_t starts[2 * PANEL_BLOCKS][2];
+    int16_t starts[PANEL_GROUPS_MAX][2];
     /* For each group, where weights have offsets: step * the sum of its codes. */
-    float totals[2 * PANEL_BLOCKS];
+    float totals[PANEL_GROUPS_MAX];
 } byte_stretch;
 
 static inline bool takes_words(code_layout layout) {
