@@ -21,8 +21,20 @@ static void multiply_pair_with_i8mm(panel_shape shape, const void *panels, size_
     i8mm_multiply_expanded(&pair, (input_run){stretches, products, count, 0, count});
 }
 
-const matrix_kernel neon_codes = {&code_packing,  sizeof(code_stretch),  convert_to_codes,
-                                  multiply_codes, multiply_code_streams, multiply_pair};
+const matrix_kernel neon_codes = {
+    .packing = &code_packing,
+    .stretch_bytes = sizeof(code_stretch),
+    .convert = convert_to_codes,
+    .multiply = multiply_codes,
+    .multiply_streams = multiply_code_streams,
+    .multiply_pair = multiply_pair,
+};
 
-const matrix_kernel i8mm_codes = {&code_packing,  sizeof(code_stretch),  convert_to_codes,
-                                  multiply_codes, multiply_code_streams, multiply_pair_with_i8mm};
+const matrix_kernel i8mm_codes = {
+    .packing = &code_packing,
+    .stretch_bytes = sizeof(code_stretch),
+    .convert = convert_to_codes,
+    .multiply = multiply_codes,
+    .multiply_streams = multiply_code_streams,
+    .multiply_pair = multiply_pair_with_i8mm,
+};

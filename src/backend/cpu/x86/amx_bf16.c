@@ -181,8 +181,14 @@ static void multiply_pair(panel_shape shape, const void *panels, size_t stride_b
     multiply_panels(PAIR, shape, panels, stride_bytes, stretches, input_count, products);
 }
 
-const matrix_kernel amx_bf16 = {&float_packing, TERMS * sizeof(term_row), split_into_terms,
-                                multiply,       multiply_streams,         multiply_pair};
+const matrix_kernel amx_bf16 = {
+    .packing = &float_packing,
+    .stretch_bytes = TERMS * sizeof(term_row),
+    .convert = split_into_terms,
+    .multiply = multiply,
+    .multiply_streams = multiply_streams,
+    .multiply_pair = multiply_pair,
+};
 
 void amx_prepare_thread(void) {
     amx_shapes shapes = {0};

@@ -336,9 +336,19 @@ static void multiply_streams(panel_shape shape, const void *panels, size_t strid
 }
 
 const matrix_kernel *avx2_kernel_for_codes(encoding kind) {
-    static const matrix_kernel words = {&code_packing, sizeof(word_stretch), avx2_convert_to_words,
-                                        multiply,      multiply_streams,     NULL};
-    static const matrix_kernel bytes = {&code_packing, sizeof(byte_stretch), avx2_convert_to_bytes,
-                                        multiply,      multiply_streams,     NULL};
+    static const matrix_kernel words = {
+        .packing = &code_packing,
+        .stretch_bytes = sizeof(word_stretch),
+        .convert = avx2_convert_to_words,
+        .multiply = multiply,
+        .multiply_streams = multiply_streams,
+    };
+    static const matrix_kernel bytes = {
+        .packing = &code_packing,
+        .stretch_bytes = sizeof(byte_stretch),
+        .convert = avx2_convert_to_bytes,
+        .multiply = multiply,
+        .multiply_streams = multiply_streams,
+    };
     return takes_words(code_layouts[layout_for(kind)]) ? &words : &bytes;
 }

@@ -29,7 +29,18 @@ static void multiply_pair_with_amx(panel_shape shape, const void *panels, size_t
 
 /* It has no streams: Zen 5 reads one that is fetched far ahead a quarter faster than four. */
 const matrix_kernel avx512_codes = {
-    &code_packing, sizeof(code_stretch), convert_to_codes, multiply_codes, NULL, multiply_pair};
+    .packing = &code_packing,
+    .stretch_bytes = sizeof(code_stretch),
+    .convert = convert_to_codes,
+    .multiply = multiply_codes,
+    .multiply_pair = multiply_pair,
+};
 
-const matrix_kernel amx_codes = {&code_packing,  sizeof(code_stretch),  convert_to_codes,
-                                 multiply_codes, multiply_code_streams, multiply_pair_with_amx};
+const matrix_kernel amx_codes = {
+    .packing = &code_packing,
+    .stretch_bytes = sizeof(code_stretch),
+    .convert = convert_to_codes,
+    .multiply = multiply_codes,
+    .multiply_streams = multiply_code_streams,
+    .multiply_pair = multiply_pair_with_amx,
+};

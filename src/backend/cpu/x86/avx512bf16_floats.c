@@ -40,6 +40,11 @@ static void multiply_pair(panel_shape shape, const void *panels, size_t stride_b
                      products);
 }
 
-const matrix_kernel avx512_bf16 = {&float_packing,   PANEL_COLUMNS * sizeof(float),
-                                   round_in_pairs,   multiply,
-                                   multiply_streams, multiply_pair};
+const matrix_kernel avx512_bf16 = {
+    .packing = &float_packing,
+    .stretch_bytes = PANEL_COLUMNS * sizeof(float),
+    .convert = round_in_pairs,
+    .multiply = multiply,
+    .multiply_streams = multiply_streams,
+    .multiply_pair = multiply_pair,
+};
