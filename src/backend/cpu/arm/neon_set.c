@@ -5,11 +5,11 @@
 #include "backend/cpu/vector/floats.h"
 
 static const matrix_kernel *neon_kernel_for(encoding kind) {
-    return encoding_describe(kind)->block_values == 1 ? &float_kernel : &neon_codes;
+    return encoding_is_float(kind) ? &float_kernel : &neon_codes;
 }
 
 static const matrix_kernel *i8mm_kernel_for(encoding kind) {
-    return encoding_describe(kind)->block_values == 1 ? &float_kernel : &i8mm_codes;
+    return encoding_is_float(kind) ? &float_kernel : &i8mm_codes;
 }
 
 const cpu_kernels neon_kernels = {

@@ -5,7 +5,7 @@
 #include "backend/cpu/x86/sets.h"
 
 static const matrix_kernel *matrix_kernel_for(encoding kind) {
-    return encoding_describe(kind)->block_values == 1 ? &float_kernel : avx2_kernel_for_codes(kind);
+    return encoding_is_float(kind) ? &float_kernel : avx2_kernel_for_codes(kind);
 }
 
 const cpu_kernels avx2_kernels = {

@@ -13,7 +13,7 @@ static void attend_at_any_width(const attention_task *task) {
 }
 
 static const matrix_kernel *avx512_kernel_for(encoding kind) {
-    return encoding_describe(kind)->block_values == 1 ? &float_kernel : &avx512_codes;
+    return encoding_is_float(kind) ? &float_kernel : &avx512_codes;
 }
 
 static const matrix_kernel *avx512_bf16_kernel_for(encoding kind) {
@@ -24,7 +24,7 @@ static const matrix_kernel *amx_kernel_for(encoding kind) {
     if (kind == ENCODING_BF16) {
         return &amx_bf16;
     }
-    return encoding_describe(kind)->block_values == 1 ? &float_kernel : &amx_codes;
+    return encoding_is_float(kind) ? &float_kernel : &amx_codes;
 }
 
 const cpu_kernels avx512_kernels = {
