@@ -5,7 +5,7 @@
 #include "backend/cpu/matrix.h"
 
 enum {
-    BATCH_ROWS = 288, /* input rows at a time: a multiple of every kernel's own blocking */
+    BATCH_ROWS = 288, /* input rows at a time: whole passes of 4, 6, 12 or 16 */
     /* Of a gate and of what it multiplies. */
     BATCH_PRODUCTS_BYTES = sizeof(float) * 2 * PAIR * BATCH_ROWS * TILE_ROWS,
     /* From this many rows, storing the outputs takes longer than reading the weights. */

@@ -16,7 +16,7 @@ typedef struct streamed_part {
 
 void cpu_plan_streaming(cpu_device *self, const step_limits *limits, plan *regions);
 
-/* Streams once, and measures from how many rows that is faster if it was asked to. */
+/* crossover.c: streams once and, if asked to, measures from how many rows that is faster. */
 bool cpu_warm_streaming(void *state, plim_error *error);
 
 bool cpu_can_stream(const cpu_device *self, const operation *op);

@@ -37,7 +37,7 @@ SPECIALISED void prefetch_lines(const void *base, size_t offset, size_t bytes) {
     }
 }
 
-/* For a single stream. Several are read fastest when left to the processor's own prefetcher. */
+/* For one panel or a pair. STREAMS are read fastest when left to the processor's own prefetcher. */
 SPECIALISED void prefetch_weights(const char *weights, size_t bytes) {
     prefetch_lines(weights, PREFETCH_BYTES, bytes);
 }

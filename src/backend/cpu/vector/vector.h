@@ -5,6 +5,7 @@
  * set's header supplies the rest:
  *
  *     LANES, VECTOR_BYTES, REGISTERS
+ *     TILE_VECTORS                 the vectors that hold one output for each row of a tile
  *     floats, integers             vectors of F32 and of int32_t
  *     splat(x)                     x in every lane
  *     multiply_add(a, b, c)        a * b + c, rounded once
