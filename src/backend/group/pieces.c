@@ -3,7 +3,8 @@
 #include "backend/group/group.h"
 #include "base/math.h"
 
-_Static_assert(SHARD_ROWS_MULTIPLE % BACKEND_STORE_ROWS == 0, "a piece's chunks stay aligned");
+_Static_assert((int)SHARD_ROWS_MULTIPLE == BACKEND_STORE_ROWS,
+               "a piece's chunks stay aligned, and each comes from one chunk of the original");
 
 /* A vector is a matrix of one row in F32. */
 static encoding encoding_of(const weight *piece) {

@@ -5,11 +5,19 @@
 #include "backend/opencl/device.h"
 #include "os/memory.h"
 
+enum {
+    GROUP_LEAST = 64
+};
+
+_Static_assert(HEAD_WIDTH_MAX / 8 <= GROUP_LEAST, "attend has an item for each slice of a value");
+_Static_assert((int)EXPERTS_CHOSEN_MAX <= GROUP_LEAST, "choose_experts has an item for each");
+_Static_assert(VOCABULARY_MAX <= 1 << 24, "group_best holds a token in a float");
+
 static const opencl_tuning wide_tuning = {
     .group = 256, .row_lanes = 2, .item_rows = 4, .tile = 64, .tile_tasks_least = 16};
 /* For CPUs, where a group is a loop, and for devices that have no larger groups. */
 static const opencl_tuning narrow_tuning = {
-    .group = 64, .row_lanes = 8, .item_rows = 2, .tile = 32, .tile_tasks_least = 8};
+    .group = GROUP_LEAST, .row_lanes = 8, .item_rows = 2, .tile = 32, .tile_tasks_least = 8};
 
 static bool find_device(opencl_device *self, const char *variant, uint32_t *ordinal,
                         plim_error *error) {
