@@ -70,13 +70,13 @@ typedef enum matrix_kernel_name {
     MATRIX_KERNEL_COUNT,
 } matrix_kernel_name;
 
-/* kernels/multiply.cl says what these mean. */
 typedef struct opencl_tuning {
-    uint32_t group;
+    uint32_t group; /* items in every work-group */
+    /* A group of multiply_row takes row_lanes * item_rows of a matrix's rows. */
     uint32_t row_lanes;
     uint32_t item_rows;
-    uint32_t tile;
-    uint32_t tile_tasks_least;
+    uint32_t tile;             /* the side of multiply_tile's square; `group` is (tile / 4)^2 */
+    uint32_t tile_tasks_least; /* for each matrix or expert; fewer go to multiply_row */
 } opencl_tuning;
 
 typedef struct opencl_device {

@@ -126,8 +126,8 @@ static void send_masks(opencl_pass *pass) {
         uint32_t slot = work->slots[work->outputs[i].row];
         if (work->outputs[i].known == TOKEN_NONE && self->samplers[slot].is_masked) {
             uint32_t *mask = self->masks + slot * words;
-            (void)self->driver.calls.flush(
-                self->driver.queue); /* so that the body runs meanwhile */
+            /* The body runs while the mask is made. */
+            (void)self->driver.calls.flush(self->driver.queue);
             work->masks.write(work->masks.context, slot, mask);
             queue_write(pass, place_in(self, REGION_MASKS, slot * words * sizeof *mask), mask,
                         words * sizeof *mask);

@@ -1,7 +1,8 @@
-/* Copies between the host and the device, outside of steps. */
+/* Memory traffic outside of steps: copies to and from the host, and the reading that is timed. */
 #include "backend/opencl/device.h"
 
 enum {
+    /* Keeps each dimension of the launch short: see opencl_queue. */
     READING_LINE_GROUPS = 32768
 };
 

@@ -1,5 +1,7 @@
 /* Decodes RUN_COLUMNS of a matrix's row, in the one encoding that this program is built for.
  * matrix.c draws the rows and chooses the options. */
+
+/* These two are from grids_between.cl. */
 #undef const
 #undef half
 

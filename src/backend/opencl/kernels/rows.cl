@@ -1,4 +1,4 @@
-/* The operations that take one row at a time. */
+/* The operations that take one row at a time, and two kernels that sweep whole buffers. */
 
 /* Groups: [row][run]. Also gathers the head's rows, and puts a matrix's input in column order. */
 KERNEL norm_rows(global const float *input, global float *output, global const float *vectors,
@@ -10,7 +10,7 @@ KERNEL norm_rows(global const float *input, global float *output, global const f
     input += a.input + source * a.width + get_group_id(2) * a.run_width;
     output += a.output + row * a.width + get_group_id(2) * a.run_width;
     moments found = group_moments(a.norm, input, a.run_width, room);
-    barrier(CLK_GLOBAL_MEM_FENCE);
+    barrier(CLK_GLOBAL_MEM_FENCE); /* the output may be the input */
     float scale = a.scale == ABSENT ? 1 : vectors[a.scale];
     for (uint i = lane(); i < a.run_width; i += GROUP) {
         uint column = a.order == ABSENT ? i : (uint)vectors[a.order + i];
@@ -56,8 +56,7 @@ KERNEL pool_rows(global const float *normed_rows, global float *sums, pool_argum
     }
 }
 
-/* Groups: [any][any], each for READING_DEPTH * GROUP of the vectors. Measures the memory's speed.
- */
+/* Groups: [any][any], each for READING_DEPTH * GROUP loads. Measures the memory's speed. */
 KERNEL read_memory(global const uint4 *memory, global uint *sink, ulong count) {
     size_t group = get_group_id(2) * get_num_groups(1) + get_group_id(1);
     size_t first = group * READING_DEPTH * GROUP + lane();
