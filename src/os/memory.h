@@ -11,7 +11,7 @@ size_t os_page_bytes(void);
 void *os_map(uint64_t bytes, plim_error *error);
 void os_unmap(void *memory, uint64_t bytes);
 
-/* Makes a range resident without changing it. Other threads may be using it. */
+/* Makes a range resident without changing it. Nobody else may be using the range. */
 void os_touch(void *memory, uint64_t bytes);
 
 /* Makes resident the code and constants of the program or library that holds `address`, so that a

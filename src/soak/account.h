@@ -16,6 +16,7 @@ typedef struct account {
     uint64_t pauses;
     uint64_t cancels;
     bool has_several_models;
+    bool uses_only_the_cpu; /* and so answers the same in any batch */
 } account;
 
 /* Changes `self` only if the reply is Plimsoll's, and returns whether it was. */

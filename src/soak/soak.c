@@ -174,7 +174,7 @@ static void begin_report(watch *self) {
         options->clients != 0 ? options->clients : (uint32_t)MIN(clients, CLIENTS_DEFAULT_MAX);
     report->seed = options->seed;
     bool has_gpu = self->account.gpu_planned_bytes != 0;
-    report->is_exact = options->is_deterministic || (report->has_plan && !has_gpu);
+    report->is_exact = options->is_deterministic || self->account.uses_only_the_cpu;
     report->gpu_source = self->first_reading.gpu_bytes != 0 ? GPU_FROM_DRIVER
                          : has_gpu                          ? GPU_FROM_SERVER
                                                             : GPU_NONE;

@@ -24,6 +24,7 @@ from support import (
 from support.models import TinyModel
 from support.process import MIB, mappings, status_bytes
 from support.server import Server, plimsoll
+from support.soaking import soak
 from support.workload import FLAGS, TOOL_FLAGS, run_workload
 
 # PoCL then has 1 GiB, and its largest buffer is a quarter of that.
@@ -130,6 +131,12 @@ def test_the_plan_holds_and_nothing_is_compiled_after_ready(tiny_model):
         assert memory["devices"][0]["owned_bytes"] < resident
         assert status_bytes(server, "VmHWM") <= memory["host_bytes"]
         assert status_bytes(server, "VmRSS") - resident < 4 * MIB
+
+
+@pytest.mark.parametrize("device", ["opencl", "cpu,opencl"])
+def test_the_soak_passes_and_forgives_the_batchs_rounding(tiny_model, device):
+    report = soak(tiny_model, *FLAGS, *TOOL_FLAGS, "--device", device, "--requests", 300)
+    assert report["failures"] == {} and report["comparison"] == "tolerant"
 
 
 def test_a_cache_larger_than_a_buffer(tiny_model):

@@ -11,7 +11,7 @@ from support import (
     streamed_cases,
     windows,
 )
-from support.cards import assert_card_returns_to, used_on_card
+from support.cards import used_on_card
 from support.mixtures import Mixture
 from support.models import TinyModel
 from support.process import MIB, status_bytes
@@ -109,4 +109,4 @@ def test_the_seal_holds(streamed, tmp_path):
         assert used_on_card() == used
         assert status_bytes(server, "VmHWM") <= host["planned_bytes"]
         assert status_bytes(server, "VmRSS") - resident < MIB
-    assert_card_returns_to(idle)
+    assert used_on_card() == idle

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.cards import assert_card_returns_to, used_on_card
+from support.cards import used_on_card
 from support.models import TinyModel
 from support.process import MIB, status_bytes
 from support.server import Server, plimsoll
@@ -33,7 +33,7 @@ def assert_sealed(model, flags, load):
         print(f"host growth {(status_bytes(server, 'VmRSS') - resident) // 1024} KiB")
         assert status_bytes(server, "VmHWM") <= server.get("/memory")["host_bytes"]
         assert status_bytes(server, "VmRSS") - resident < MIB
-    assert_card_returns_to(idle)
+    assert used_on_card() == idle
 
 
 @pytest.mark.parametrize("model", ["tiny_model", "cut_model"])

@@ -16,7 +16,7 @@ from support import (
     snapshots,
     windows,
 )
-from support.cards import assert_card_returns_to, used_on_card
+from support.cards import used_on_card
 from support.models import TinyModel
 from support.process import MIB, status_bytes
 from support.server import Server, plimsoll
@@ -111,6 +111,7 @@ def test_the_allowances_are_measured(tiny_model):
 def test_the_plan_holds_with_a_cache_of_several_buffers(tmp_path):
     sizes = {"num_hidden_layers": 8, "head_dim": 128, "num_key_value_heads": 4}  # 16 KiB a token
     model = TinyModel.make(num_attention_heads=4, **sizes).write_folder(tmp_path)
+    reference = oracle.load_reference(model)  # first, since PyTorch then holds a little of the card
     idle = used_on_card()
     with Server(model, *FLAGS[:2], "--kv-tokens", 2**21, device="opencl") as server:
         card = server.get("/memory")["devices"][1]
@@ -119,8 +120,8 @@ def test_the_plan_holds_with_a_cache_of_several_buffers(tmp_path):
         )
         prompts = families.random_prompts(275)
         rounding = oracle.rounding_for(["F32"], "opencl")
-        oracle.assert_matches(server, oracle.load_reference(model), prompts, rounding)
-    assert_card_returns_to(idle)
+        oracle.assert_matches(server, reference, prompts, rounding)
+    assert used_on_card() == idle
 
 
 def test_the_seal_holds_under_overload(tiny_model):

@@ -6,11 +6,16 @@
 #include "cli/lineup.h"
 #include "cli/model.h"
 #include "cli/report.h"
-#include "os/heap.h"
+#include "os/foreign.h"
 
-/* A device that shares the host's memory takes the host's place in the plan. */
+/* An OpenCL device that shares the host's memory shows only by its driver's allowance. */
 static bool uses_a_driver(const server_report *report) {
-    return report->device_count > 1 || strcmp(report->devices[0].name, "host") != 0;
+    for (uint32_t i = 0; i < report->region_count; i++) {
+        if (strcmp(report->regions[i].name, "runtime.opencl_driver") == 0) {
+            return true;
+        }
+    }
+    return report->device_count > 1;
 }
 
 static bool serve(options *settings, server_listener *listener, plim_engine *engine,
@@ -24,13 +29,13 @@ static bool serve(options *settings, server_listener *listener, plim_engine *eng
         return false;
     }
     if (uses_a_driver(&report)) {
-        os_heap_force();
+        os_foreign_force();
     }
     return server_run(&settings->server, listener, engine, error);
 }
 
 static bool serve_one(options *settings, server_listener *listener, plim_error *error) {
-    os_heap_unify();
+    os_foreign_share_heap();
     model_choose_name(settings);
     plim_engine *engine = model_open(settings, HUB_NEED_WEIGHTS, error);
     bool served = engine != NULL && serve(settings, listener, engine, error);

@@ -8,7 +8,7 @@
 
 #include "base/math.h"
 #include "cli/lineup.h"
-#include "os/heap.h"
+#include "os/foreign.h"
 
 /* Never 0. */
 static uint64_t stamp_of(const struct stat *status) {
@@ -107,7 +107,7 @@ void demand_unload(const catalogue_model *model, plim_engine *engine) {
     (void)model;
     plim_close(engine);
     /* Libraries' small blocks would otherwise stay resident in the C library's heap. */
-    os_heap_trim();
+    os_foreign_trim();
 }
 
 /* Other models may have drained since the first check. Once its files are open, the engine watches

@@ -7,7 +7,7 @@
 #include "cli/lineup.h"
 #include "cli/model.h"
 #include "cli/terminal.h"
-#include "os/heap.h"
+#include "os/foreign.h"
 
 static plim_engine *open_model(const catalogue_model *model, plim_error *error) {
     const lineup_entry *entry = model->source;
@@ -181,7 +181,7 @@ bool fitting_plan_all(lineup *self, plim_error *error) {
             model->fault = *error;
         }
     }
-    os_heap_trim();
+    os_foreign_trim();
     for (uint32_t i = 0; i < models->count && models->count > 1; i++) {
         const catalogue_model *model = &models->models[i];
         if (!catalogue_can_serve(model)) {

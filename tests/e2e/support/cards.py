@@ -5,18 +5,13 @@ import subprocess
 
 from support import server as harness
 from support.process import MIB
-from support.server import BUILD, wait_until
+from support.server import BUILD
 
 
 def used_on_card():
     """What nvidia-smi sees on every card, which owes nothing to our own measurement."""
     query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
     return MIB * sum(map(int, subprocess.check_output(query, text=True).split()))
-
-
-def assert_card_returns_to(idle_bytes):
-    """The driver goes on freeing for a moment after a process has ended."""
-    wait_until(lambda: used_on_card() == idle_bytes, 10)
 
 
 def install_cards(folder, monkeypatch, *card_bytes):
