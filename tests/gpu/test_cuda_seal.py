@@ -92,3 +92,11 @@ def test_a_refusal_gives_its_reason(tiny_model, flags, environment, reason):
     result = plimsoll("plan", tiny_model, *flags, env=os.environ | environment)
     assert result.returncode != 0
     assert reason in result.stderr
+
+
+def test_a_step_too_large_for_the_kernels_offsets_is_refused(tiny_model, tmp_path):
+    config = json.loads((tiny_model / "config.json").read_text()) | {"intermediate_size": 2**17}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    flags = ("--context", 256, "--kv-tokens", 2**15, "--batch-tokens", 2**15)
+    with pytest.raises(RuntimeError, match=r"8\.00 GiB of inputs.*lower --batch-tokens"):
+        Server(f"--synthetic={tmp_path / 'config.json'}", *flags, device="cuda")

@@ -104,6 +104,7 @@ typedef struct cuda_device {
     uint32_t pinned_count;
 
     uint64_t owned_bytes;
+    uint64_t operand_values_most; /* in any one region; kernels index them with 32 bits */
     uint64_t extra_allowance_bytes;
     uint64_t device_allowance_bytes;
     uint64_t host_allowance_bytes;

@@ -39,6 +39,7 @@ void cuda_plan_experts(cuda_device *self, plan *regions) {
             width = MAX(width, can_fuse(&op->experts) ? 0 : hidden_width(&op->experts));
         }
     }
+    self->operand_values_most = MAX(self->operand_values_most, places * hidden_stride);
     experts_scratch *own = &self->experts;
     DEVICE_ARRAY(regions, "experts.places", own->places, places);
     DEVICE_ARRAY(regions, "experts.shares", own->shares, places);

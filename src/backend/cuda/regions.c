@@ -3,6 +3,7 @@
 #include "backend/cuda/device.h"
 #include "base/assert.h"
 #include "base/math.h"
+#include "base/writer.h"
 #include "os/memory.h"
 #include "program/placement.h"
 
@@ -110,6 +111,7 @@ static void plan_device(cuda_device *self, const needs *most, plan *regions) {
     uint64_t fp8_rows = fp8_rows_before(code, code->weights + code->weight_count);
     uint64_t partials = cuda_partial_capacity(self);
     self->tile_bytes = most->tile_bytes;
+    self->operand_values_most = MAX(most->normed_values, most->handed_values);
     self->workspace_bytes = MAX(BLAS_WORKSPACE_BYTES, cuda_store_bytes(self->program));
     self->workspace_bytes = MAX(self->workspace_bytes, cuda_streaming_workspace_bytes(self));
     placement_plan(self->program, limits, cuda_matrix_bytes, self, regions, PLAN_ACCELERATOR,
@@ -247,6 +249,13 @@ static bool open_queues(cuda_device *self, plim_error *error) {
 
 bool cuda_commit(cuda_device *self, const plan *regions, void *staging, uint64_t staging_bytes,
                  plim_error *error) {
+    if (self->operand_values_most > UINT32_MAX) {
+        return error_set(error, PLIM_ERROR_UNSUPPORTED,
+                         "a step of %u tokens gives a matmul %s of inputs, and CUDA's kernels take "
+                         "under 8 GiB; lower --batch-tokens, or an encoder's --context",
+                         self->limits.rows,
+                         size_in_words(self->operand_values_most * sizeof(uint16_t)).text);
+    }
     if (!cuda_check(cudaMalloc(&self->block, self->owned_bytes), "taking the planned memory",
                     error)) {
         return error_wrap(error, "another program may have taken GPU memory since the plan");
