@@ -6,11 +6,18 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from huggingface_hub import try_to_load_from_cache
 
 from support.models import TinyModel
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def driver_is_open():
+    """An oracle opens it sooner or later, and that takes a little of the card that tests watch."""
+    assert torch.cuda.is_available()
 
 
 @pytest.fixture(scope="session")

@@ -111,7 +111,7 @@ def test_the_allowances_are_measured(tiny_model):
 def test_the_plan_holds_with_a_cache_of_several_buffers(tmp_path):
     sizes = {"num_hidden_layers": 8, "head_dim": 128, "num_key_value_heads": 4}  # 16 KiB a token
     model = TinyModel.make(num_attention_heads=4, **sizes).write_folder(tmp_path)
-    reference = oracle.load_reference(model)  # first, since PyTorch then holds a little of the card
+    reference = oracle.load_reference(model)
     idle = used_on_card()
     with Server(model, *FLAGS[:2], "--kv-tokens", 2**21, device="opencl") as server:
         card = server.get("/memory")["devices"][1]
