@@ -22,6 +22,7 @@
 #define CONTEXT_HOST_BYTES (480 * MIB)
 #define OPERATION_DEVICE_BYTES (10 * KIB)
 #define OPERATION_HOST_BYTES (32 * KIB)
+#define COMPILER_HOST_BYTES (1024 * MIB)
 #define NCCL_DEVICE_BYTES (1024 * MIB)
 #define NCCL_HOST_BYTES (1024 * MIB)
 
@@ -145,12 +146,26 @@ static void plan_device(cuda_device *self, const needs *most, plan *regions) {
                  self->owned_bytes - used_bytes);
 }
 
+/* Machine code runs on later cards of its generation. For any other the driver compiles PTX, and
+ * whether it has cached the result cannot be known. */
+static bool needs_compiler(uint32_t capability) {
+    static const uint32_t built[] = {BUILT_CAPABILITIES};
+    for (size_t i = 0; i < COUNT_OF(built); i++) {
+        if (built[i] / 10 == capability / 10 && built[i] <= capability) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static void plan_allowances(cuda_device *self, plan *regions) {
     uint64_t operations = cuda_plan_buckets(self);
     self->device_allowance_bytes = CONTEXT_DEVICE_BYTES +
                                    self->driver.resident_threads * THREAD_STACK_BYTES +
                                    operations * OPERATION_DEVICE_BYTES;
-    self->host_allowance_bytes = CONTEXT_HOST_BYTES + operations * OPERATION_HOST_BYTES;
+    self->host_allowance_bytes =
+        CONTEXT_HOST_BYTES + operations * OPERATION_HOST_BYTES +
+        (needs_compiler(self->driver.capability) ? COMPILER_HOST_BYTES : 0);
     self->device_allowance_bytes =
         size_add(self->device_allowance_bytes, self->extra_allowance_bytes);
     self->host_allowance_bytes = size_add(self->host_allowance_bytes, self->extra_allowance_bytes);
