@@ -259,7 +259,7 @@ def test_a_reader_who_stops_is_dropped_at_the_deadline(tiny_model, stream):
         with completion(server, [5], max_tokens=2000, **BULKY | {"stream": stream}) as stalled:
             wait_until(lambda: server.get("/memory")["generated_tokens"] > 0)
             wait_until(lambda: count_of(server, "fd") == descriptors)
-            memory = server.get("/memory")
+            memory = wait_until_idle(server)  # a step that is under way still holds its pages
             with pytest.raises(ConnectionResetError):
                 stalled.reply().read()
         assert (memory["cancels"], memory["kv_tokens_held"]) == (stream, 0)

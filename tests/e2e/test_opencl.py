@@ -135,7 +135,8 @@ def test_the_plan_holds_and_nothing_is_compiled_after_ready(tiny_model):
 
 @pytest.mark.parametrize("device", ["opencl", "cpu,opencl"])
 def test_the_soak_passes_and_forgives_the_batchs_rounding(tiny_model, device):
-    report = soak(tiny_model, *FLAGS, *TOOL_FLAGS, "--device", device, "--requests", 300)
+    load = ("--requests", 500, "--clients", 3)  # so few that the repeats are not turned away
+    report = soak(tiny_model, *FLAGS, *TOOL_FLAGS, "--device", device, *load)
     assert report["failures"] == {} and report["comparison"] == "tolerant"
 
 
