@@ -27,8 +27,18 @@ static void multiply_pair_with_amx(panel_shape shape, const void *panels, size_t
     }
 }
 
-/* It has no streams: Zen 5 reads one that is fetched far ahead a quarter faster than four. */
 const matrix_kernel avx512_codes = {
+    .packing = &code_packing,
+    .stretch_bytes = sizeof(code_stretch),
+    .convert = convert_to_codes,
+    .multiply = multiply_codes,
+    .multiply_streams = multiply_code_streams,
+    .multiply_pair = multiply_pair,
+};
+
+/* Zen 5 reads one stream that is fetched far ahead a quarter faster than four. On Zen 4 it is the
+ * other way round. The sums are the same. */
+const matrix_kernel zen5_codes = {
     .packing = &code_packing,
     .stretch_bytes = sizeof(code_stretch),
     .convert = convert_to_codes,

@@ -13,7 +13,10 @@ static void attend_at_any_width(const attention_task *task) {
 }
 
 static const matrix_kernel *avx512_kernel_for(encoding kind) {
-    return encoding_is_float(kind) ? &float_kernel : &avx512_codes;
+    if (encoding_is_float(kind)) {
+        return &float_kernel;
+    }
+    return is_zen5_or_later() ? &zen5_codes : &avx512_codes;
 }
 
 static const matrix_kernel *avx512_bf16_kernel_for(encoding kind) {

@@ -46,3 +46,8 @@ bool has_amx(void) {
 const cpu_kernels *const cpu_kernel_sets[] = {
     &amx_kernels, &avx512_kernels, &avx512_bf16_kernels, &avx2_kernels, &portable_kernels, NULL,
 };
+
+/* Older compilers have no name for it, but it is the first of AMD's with this instruction. */
+bool is_zen5_or_later(void) {
+    return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512vp2intersect");
+}
