@@ -220,6 +220,7 @@ typedef struct plim_device {
     uint64_t measured_bytes;
     uint32_t layers;        /* that it runs, or runs a shard of */
     uint32_t expert_layers; /* the host runs the experts of the model's first so many layers too */
+    bool uses_driver;       /* every GPU, and the host if an OpenCL device shares its memory */
 } plim_device;
 
 /* Fills in one device of the plan; device 0 is the host. Returns false once past the last. */

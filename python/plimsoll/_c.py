@@ -153,6 +153,7 @@ class Device(Sized):
         ("measured_bytes", c_uint64),
         ("layers", c_uint32),
         ("expert_layers", c_uint32),
+        ("uses_driver", c_bool),
     )
 
 

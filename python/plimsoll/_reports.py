@@ -48,6 +48,7 @@ class Device:
     runtime_bytes: int
     layers: int
     expert_layers: int
+    uses_driver: bool
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,7 @@ static void open_report(const server_report *report, const plim_stats *stats, wr
     writer_put(out, "{");
     put_model(report, out);
     json_put_count_member(out, "host_bytes", report->host_bytes);
+    json_put_flag_member(out, "uses_driver", report->uses_driver);
     if (stats != NULL) {
         json_put_count_member(out, "host_measured_bytes",
                               report->devices[PLAN_HOST].measured_bytes);

@@ -86,6 +86,7 @@ void server_describe_engine(plim_engine *engine, server_report *report) {
     while (report->device_count < PLAN_DEVICES_MAX &&
            plim_get_device(engine, report->device_count, &device)) {
         report->devices[report->device_count++] = device;
+        report->uses_driver |= device.uses_driver;
     }
     plim_region region = PLIM_INIT(plim_region);
     while (report->region_count < PLAN_REGIONS_MAX &&
@@ -152,6 +153,7 @@ static void plan_beside_catalogue(api *self, const server_settings *settings,
     uint64_t driver_bytes = 0;
     for (uint32_t i = 0; i < models->count; i++) {
         driver_bytes = MAX(driver_bytes, models->models[i].driver_bytes);
+        self->report.uses_driver |= models->models[i].plan.uses_driver;
     }
     plan_account(regions, "runtime.program", PLAN_HOST, PLIM_MEMORY_RUNTIME, first->program_bytes);
     plan_account(regions, "runtime.gpu_driver", PLAN_HOST, PLIM_MEMORY_RUNTIME, driver_bytes);

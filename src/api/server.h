@@ -85,6 +85,7 @@ typedef struct server_report {
     uint64_t host_bytes;                     /* every class but the kernel's */
     plim_device devices[SERVER_DEVICES_MAX]; /* the host's totals include the server's regions */
     uint32_t device_count;
+    bool uses_driver;                        /* on any of them */
     plim_region regions[SERVER_REGIONS_MAX]; /* the engine's, then the server's */
     uint32_t region_count;
 } server_report;

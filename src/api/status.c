@@ -195,8 +195,7 @@ static void put_model(const exchange *self, const served_model *model, writer *o
     /* Clients look for the context under one of these two names. */
     json_put_count_member(out, "max_model_len", model->limits.context);
     json_put_count_member(out, "context_length", model->limits.context);
-    json_put_key(out, "is_embedder");
-    writer_put(out, model->info.is_embedder ? "true" : "false");
+    json_put_flag_member(out, "is_embedder", model->info.is_embedder);
     writer_put(out, "}");
 }
 

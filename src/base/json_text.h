@@ -37,6 +37,11 @@ static inline void json_put_count_member(writer *out, const char *key, uint64_t 
     json_put_count(out, count);
 }
 
+static inline void json_put_flag_member(writer *out, const char *key, bool is_set) {
+    json_put_key(out, key);
+    writer_put(out, is_set ? "true" : "false");
+}
+
 static inline void json_put_string_member(writer *out, const char *key, const char *text) {
     json_put_key(out, key);
     json_put_string(out, string_from(text));

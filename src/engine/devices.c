@@ -173,6 +173,18 @@ uint32_t backend_layers_on(const backend *self, uint32_t plan_device, uint32_t l
     return layers;
 }
 
+/* Only the back ends that need a driver are modules. */
+bool backend_uses_driver(const backend *self, uint32_t plan_device) {
+    const backend_group *all = self->group;
+    for (uint32_t i = 0; i < (all != NULL ? all->member_count : 1); i++) {
+        const backend_device *device = all != NULL ? &all->members[i].device : &self->device;
+        if (device->plan_device == plan_device && self->modules[i] != NULL) {
+            return true;
+        }
+    }
+    return false;
+}
+
 uint64_t backend_measure(const backend *self, uint32_t plan_device) {
     return self->group != NULL ? group_measure(self->group, plan_device)
                                : self->api->measure(self->state);

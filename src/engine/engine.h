@@ -153,6 +153,7 @@ uint32_t backend_count_names(const char *names);
 uint32_t backend_device_count(const backend *self);
 const backend_device *backend_device_at(const backend *self, uint32_t plan_device);
 uint32_t backend_layers_on(const backend *self, uint32_t plan_device, uint32_t layer_count);
+bool backend_uses_driver(const backend *self, uint32_t plan_device);
 uint64_t backend_measure(const backend *self, uint32_t plan_device);
 
 /* start.c */

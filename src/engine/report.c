@@ -61,6 +61,7 @@ bool plim_get_device(plim_engine *engine, uint32_t index, plim_device *device) {
         .owned_bytes = plan_class_bytes(&engine->plan, index, PLIM_MEMORY_OWNED),
         .runtime_bytes = plan_class_bytes(&engine->plan, index, PLIM_MEMORY_RUNTIME),
         .layers = backend_layers_on(compute, index, engine->model.layer_count),
+        .uses_driver = backend_uses_driver(compute, index),
     };
     if (index == PLAN_HOST) {
         found.measured_bytes = os_resident_bytes();

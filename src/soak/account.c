@@ -10,19 +10,6 @@ static uint32_t limit_at(yyjson_val *object, const char *key) {
     return (uint32_t)MIN(count_at(object, key), INT32_MAX);
 }
 
-/* An OpenCL device that shares the host's memory shows only by its driver's allowance. */
-static bool uses_only_the_cpu(yyjson_val *root) {
-    size_t index;
-    size_t count;
-    yyjson_val *region;
-    yyjson_arr_foreach (json_get(root, "regions"), index, count, region) {
-        if (yyjson_equals_str(json_get(region, "name"), "runtime.opencl_driver")) {
-            return false;
-        }
-    }
-    return yyjson_arr_size(json_get(root, "devices")) == 1;
-}
-
 static bool take(void *user, yyjson_val *root) {
     account *self = user;
     *self = (account){
@@ -35,7 +22,7 @@ static bool take(void *user, yyjson_val *root) {
         .pauses = count_at(root, "pauses"),
         .cancels = count_at(root, "cancels"),
         .has_several_models = json_get(root, "models") != NULL,
-        .uses_only_the_cpu = uses_only_the_cpu(root),
+        .uses_only_the_cpu = yyjson_is_false(json_get(root, "uses_driver")),
     };
     size_t index;
     size_t count;

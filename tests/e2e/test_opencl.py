@@ -176,6 +176,16 @@ for _ in range(3):
     assert rounds[2][1] - rounds[1][1] < 8 * MIB
 
 
+def test_the_driver_stays_in_the_plan_when_its_model_is_unloaded(tiny_model):
+    with Server(tiny_model, *FLAGS, "--idle-unload", 600, device="opencl") as server:
+        name = server.get("/v1/models")["data"][0]["id"]
+        server.post("/models/load", model=name)
+        server.post("/models/unload", model=name)
+        memory = server.get("/memory")
+        assert status_bytes(server, "VmRSS") <= memory["host_bytes"]
+        assert memory["uses_driver"] and len(memory["devices"]) == 1
+
+
 # ---- Finding a device ----
 
 

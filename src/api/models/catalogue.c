@@ -95,7 +95,7 @@ void catalogue_record(const catalogue *self, catalogue_model *model, plim_engine
         model->bytes[model->devices[i]] += device->owned_bytes + device->runtime_bytes;
     }
     report->host_bytes = model->bytes[PLAN_HOST];
-    model->driver_bytes = report->device_count > 1 ? report->devices[PLAN_HOST].runtime_bytes : 0;
+    model->driver_bytes = report->uses_driver ? report->devices[PLAN_HOST].runtime_bytes : 0;
 }
 
 void catalogue_room(const server_report *process, uint64_t bytes[SERVER_DEVICES_MAX]) {

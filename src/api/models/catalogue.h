@@ -27,7 +27,7 @@ typedef struct catalogue_model {
     uint32_t devices[PLAN_DEVICES_MAX]; /* the catalogue's number for each of the plan's */
     uint64_t bytes[SERVER_DEVICES_MAX]; /* the plan's totals, by those numbers */
     uint64_t program_bytes;             /* the engine's allowance that the process counts once */
-    uint64_t driver_bytes;              /* the most that a GPU's driver keeps after an unload */
+    uint64_t driver_bytes;              /* the most that a driver keeps after an unload */
     char text[CATALOGUE_TEXT_BYTES];    /* the plan's strings */
 } catalogue_model;
 

@@ -187,8 +187,7 @@ static void open_response(const exchange *self, const char *status, writer *out)
     json_put_count_member(out, "created_at", self->generation.created_seconds);
     json_put_string_member(out, "model", self->model->name);
     json_put_string_member(out, "status", status);
-    writer_format(out, ",\"parallel_tool_calls\":%s",
-                  self->generation.responses.is_parallel ? "true" : "false");
+    json_put_flag_member(out, "parallel_tool_calls", self->generation.responses.is_parallel);
     writer_put(out, ",\"store\":false,\"tool_choice\":\"auto\",\"tools\":[],\"output\":[");
 }
 

@@ -77,8 +77,8 @@ void transcript_describe_tool(writer *out, yyjson_val *tool, const char *schema_
 }
 
 void transcript_put_thinking(writer *out, bool is_enabled, yyjson_val *effort) {
-    writer_put(out, ",\"chat_template_kwargs\":{\"enable_thinking\":");
-    writer_put(out, is_enabled ? "true" : "false");
+    writer_put(out, ",\"chat_template_kwargs\":{");
+    json_put_flag_member(out, "enable_thinking", is_enabled);
     json_put_value_member(out, "reasoning_effort", effort);
     writer_put(out, "}");
 }

@@ -8,16 +8,6 @@
 #include "cli/report.h"
 #include "os/foreign.h"
 
-/* An OpenCL device that shares the host's memory shows only by its driver's allowance. */
-static bool uses_a_driver(const server_report *report) {
-    for (uint32_t i = 0; i < report->region_count; i++) {
-        if (strcmp(report->regions[i].name, "runtime.opencl_driver") == 0) {
-            return true;
-        }
-    }
-    return report->device_count > 1;
-}
-
 static bool serve(options *settings, server_listener *listener, plim_engine *engine,
                   plim_error *error) {
     server_report report;
@@ -28,7 +18,7 @@ static bool serve(options *settings, server_listener *listener, plim_engine *eng
     if (!model_start(engine, error)) {
         return false;
     }
-    if (uses_a_driver(&report)) {
+    if (report.uses_driver) {
         os_foreign_force();
     }
     return server_run(&settings->server, listener, engine, error);
