@@ -86,6 +86,12 @@ def test_a_script_starts_its_server_or_says_why_it_could_not(tiny_model):
     assert "did not start" in failed.stderr and "nothing" in failed.stderr
 
 
+def test_masks_are_timed_along_replies_that_their_grammars_take(grammar_vocabulary):
+    command = [sys.executable, ROOT / "bench/masks.py", grammar_vocabulary]
+    rows = subprocess.check_output(command, text=True).splitlines()[2:]
+    assert len(rows) == 5 and all(int(row.split("|")[2]) > 100 for row in rows)
+
+
 def test_a_server_that_is_not_there():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
