@@ -144,7 +144,7 @@ def measure(folder: Path, arguments: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     models = parser.add_mutually_exclusive_group(required=True)
-    models.add_argument("--model", type=Path, help="the folder of a WordPiece encoder")
+    models.add_argument("--model", type=Path, help="a WordPiece encoder's folder or hub name")
     models.add_argument("--random", choices=SHAPES, help="random weights of this shape instead")
     parser.add_argument("--program", type=Path, default=PLIMSOLL)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
