@@ -46,6 +46,13 @@ target_link_libraries(pretend_card core)
 add_library(leak MODULE preload/leak.c)
 add_library(pretend_nvml MODULE modules/pretend_nvml.c)
 
+# OpenCL's loader puts this in front of the driver. CUDA's copy of the headers may lack layers.
+find_path(opencl_layer_headers CL/cl_layer.h)
+if(opencl_layer_headers)
+    add_library(small_groups MODULE modules/opencl/small_groups.c)
+    target_include_directories(small_groups SYSTEM PRIVATE ${opencl_layer_headers})
+endif()
+
 add_subdirectory(fuzz)
 
 if(TARGET plimsoll-cuda)

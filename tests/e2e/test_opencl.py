@@ -23,7 +23,7 @@ from support import (
 )
 from support.models import TinyModel
 from support.process import MIB, mappings, status_bytes
-from support.server import Server, plimsoll
+from support.server import BUILD, Server, plimsoll
 from support.soaking import soak
 from support.workload import FLAGS, TOOL_FLAGS, run_workload
 
@@ -209,6 +209,14 @@ def test_a_layers_cache_must_fit_in_a_buffer(tiny_model):
     result = plimsoll("plan", tiny_model, *flags, env=os.environ | SMALL_DEVICE)
     assert result.returncode == 1
     assert "than the device allows. These settings fit: --context" in result.stderr
+
+
+def test_a_driver_that_refuses_the_work_groups_is_named(tiny_model):
+    layer = {"OPENCL_LAYERS": str(BUILD / "tests/libsmall_groups.so")}
+    flags = ("--prompt", "Hi", "--device", "opencl")
+    result = plimsoll("run", tiny_model, *flags, env=os.environ | layer)
+    assert result.returncode == 1
+    assert "cannot run the kernels in work-groups of 64 items" in result.stderr
 
 
 def test_auto_leaves_opencl_alone(tiny_model):

@@ -150,5 +150,11 @@ void opencl_queue(opencl_pass *pass, const opencl_launch *launch) {
 bool opencl_finish(const opencl_pass *pass, const char *doing, plim_error *error) {
     const opencl_driver *driver = &pass->device->driver;
     cl_int finished = driver->calls.finish(driver->queue);
+    /* A compiled kernel may allow fewer items than its device does. */
+    if (pass->result == CL_INVALID_WORK_GROUP_SIZE) {
+        return error_set(error, PLIM_ERROR_UNSUPPORTED,
+                         "%s cannot run the kernels in work-groups of %u items", driver->name,
+                         pass->device->tuning.group);
+    }
     return opencl_check(pass->result != CL_SUCCESS ? pass->result : finished, doing, error);
 }
